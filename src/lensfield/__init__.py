@@ -1,0 +1,1 @@
+"""Weak-lensing cosmology beyond two-point statistics."""

@@ -1,0 +1,1 @@
+"""From galaxy shapes to calibrated, pixelised shear maps."""

@@ -1,0 +1,1 @@
+"""Simulated skies and catalogs, made without the forward model that they test."""

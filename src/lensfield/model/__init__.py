@@ -1,0 +1,1 @@
+"""Map priors, systematics and likelihoods: pure JAX functions of frozen data."""

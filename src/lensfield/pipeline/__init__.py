@@ -1,0 +1,1 @@
+"""The configuration, and one function per command: the only place that joins the parts."""

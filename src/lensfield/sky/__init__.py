@@ -1,0 +1,1 @@
+"""Patch geometry, Fourier grids, shear and convergence, and map statistics."""

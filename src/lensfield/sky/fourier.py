@@ -1,0 +1,37 @@
+"""Fourier grids, and the Kaiser-Squires relation between convergence and shear."""
+
+import numpy as np
+from scipy import fft
+
+from lensfield.arrays import Array
+
+
+def fast_shape(shape: tuple[float, ...]) -> tuple[int, int]:
+    """The smallest even grid at least as large as `shape` whose FFTs are fast."""
+    ny, nx = (2 * fft.next_fast_len(int(np.ceil(n / 2 - 1e-9)), real=True) for n in shape)
+    return ny, nx
+
+
+def wave_vectors(shape: tuple[int, int], pixel: float) -> tuple[Array, Array]:
+    """ell_x and ell_y of a real FFT's modes, which broadcast to (y, x // 2 + 1). `pixel` is in radians."""
+    return 2 * np.pi * fft.rfftfreq(shape[1], pixel), 2 * np.pi * fft.fftfreq(shape[0], pixel)[:, None]
+
+
+def shear_kernels(ell_x: Array, ell_y: Array) -> Array:
+    """(cos 2 phi, sin 2 phi) of each wave vector, stacked first: gamma_a = K_a kappa. Zero at ell = 0."""
+    squared = ell_x**2 + ell_y**2
+    return np.stack([ell_x**2 - ell_y**2, 2 * ell_x * ell_y]) / np.where(squared > 0, squared, 1)
+
+
+def shear_from_convergence(kappa: Array) -> Array:
+    """Shear (..., 2, y, x) of periodic convergence maps (..., y, x)."""
+    shape = kappa.shape[-2], kappa.shape[-1]
+    kernels = shear_kernels(*wave_vectors(shape, 1.0)).astype(np.result_type(kappa, np.float32))
+    return fft.irfft2(kernels * fft.rfft2(kappa)[..., None, :, :], shape)
+
+
+def eb_modes(shear: Array, shape: tuple[int, int]) -> Array:
+    """E and B modes (2, ..., y, x // 2 + 1) of shear (..., 2, y, x), padded with zeros to `shape`."""
+    cos, sin = shear_kernels(*wave_vectors(shape, 1.0))
+    gamma1, gamma2 = np.moveaxis(fft.rfft2(shear, shape), -3, 0)
+    return np.stack([cos * gamma1 + sin * gamma2, cos * gamma2 - sin * gamma1])

@@ -1,0 +1,120 @@
+"""Flat patches of sky: the tangent plane, and the pixels on it.
+
+The plane's x axis points West and its y axis North, as in a FITS image and in TreeCorr.
+Maps are indexed [..., y, x].
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lensfield.arrays import ARCMIN, Array
+from lensfield.errors import LensfieldError
+
+MAX_RADIUS_DEG = 20.0
+"""How far from its tangent point a flat patch may reach."""
+
+MAX_PIXELS = 2**22
+"""The most pixels in one patch, summed over its bins."""
+
+PIXEL_RANGE_ARCMIN = (0.1, 120.0)
+
+
+def sin_cos(degrees: ArrayLike) -> tuple[Array, Array]:
+    """Sine and cosine in float64, from one tangent of the half angle, which is several times faster."""
+    tangent = np.tan(np.multiply(degrees, np.pi / 360, dtype=float))
+    scale = 2 / (1 + tangent * tangent)
+    return tangent * scale, scale - 1
+
+
+@dataclass(frozen=True)
+class TangentPlane:
+    """The gnomonic projection about (`ra`, `dec`), in degrees."""
+
+    ra: float = 0.0
+    dec: float = 0.0
+
+    def project(self, ra: Array, dec: Array) -> tuple[Array, Array, Array]:
+        """Plane coordinates x and y in radians, and the phase that turns shapes into the plane's axes.
+
+        A shape e1 + i e2 in its own West and North axes becomes (e1 + i e2) * phase. The axes are
+        carried to the tangent point along the great circle.
+        """
+        sin_ra, cos_ra = sin_cos(np.subtract(ra, self.ra, dtype=float))
+        sin_dec, cos_dec = sin_cos(dec)
+        sin_centre, cos_centre = sin_cos(self.dec)
+        meridian = cos_dec * cos_ra
+        cos_radius = sin_centre * sin_dec + cos_centre * meridian
+        if cos_radius.size and (nearest := cos_radius.min()) < np.cos(np.radians(MAX_RADIUS_DEG)):
+            raise LensfieldError(
+                f"The field reaches at least {np.degrees(np.arccos(max(nearest, -1))):.0f} degrees from "
+                f"its centre, and the limit for a flat sky is {MAX_RADIUS_DEG:g}. "
+                "Split it into smaller patches, and analyse each on its own."
+            )
+        turn = np.empty(cos_radius.shape, complex)
+        norm = 1 / (1 + cos_radius)
+        turn.real = (cos_dec * cos_centre + (1 + sin_dec * sin_centre) * cos_ra) * norm
+        turn.imag = (sin_dec + sin_centre) * sin_ra * -norm
+        x = -cos_dec * sin_ra / cos_radius
+        y = (cos_centre * sin_dec - sin_centre * meridian) / cos_radius
+        return x, y, turn * turn
+
+    def deproject(self, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+        """RA and Dec in degrees of plane coordinates in radians."""
+        x, y = np.asarray(x), np.asarray(y)
+        sin_centre, cos_centre = sin_cos(self.dec)
+        forward = cos_centre - y * sin_centre
+        dec = np.arctan2(sin_centre + y * cos_centre, np.hypot(x, forward))
+        return (self.ra - np.degrees(np.arctan2(x, forward))) % 360, np.degrees(dec)
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A grid of square pixels, `shape` = (y, x), on a tangent plane.
+
+    The grid's centre lies `offset` = (y, x) pixels from the tangent point.
+    """
+
+    shape: tuple[int, int]
+    pixel_arcmin: float
+    plane: TangentPlane = TangentPlane()
+    offset: tuple[float, float] = (0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        if not (np.isfinite(self.pixel_arcmin) and self.pixel_arcmin > 0):
+            raise LensfieldError(f"pixel_arcmin must be positive; got {self.pixel_arcmin}.")
+
+    @property
+    def pixel(self) -> float:
+        """The pixel's side in radians."""
+        return self.pixel_arcmin * ARCMIN
+
+    def centres(self) -> tuple[Array, Array]:
+        """Plane coordinates x and y of every pixel's centre in radians, each shaped like a map."""
+        y, x = (
+            (np.arange(n) - (n - 1) / 2 + offset) * self.pixel
+            for n, offset in zip(self.shape, self.offset, strict=True)
+        )
+        x, y = np.meshgrid(x, y)
+        return x, y
+
+    def ra_dec(self) -> tuple[Array, Array]:
+        """RA and Dec of every pixel's centre in degrees."""
+        return self.plane.deproject(*self.centres())
+
+    def refined(self, factor: int) -> "Patch":
+        """The same area with each pixel split into `factor` x `factor`."""
+        (ny, nx), (dy, dx) = self.shape, self.offset
+        return Patch(
+            (ny * factor, nx * factor), self.pixel_arcmin / factor, self.plane, (dy * factor, dx * factor)
+        )
+
+
+def check_size(n_bins: int, shape: tuple[int, int]) -> None:
+    """Refuse maps beyond `MAX_PIXELS` before they are allocated."""
+    if n_bins * shape[0] * shape[1] > MAX_PIXELS:
+        raise LensfieldError(
+            f"The maps would need at least {n_bins} x {shape[0]} x {shape[1]} pixels, and the limit is "
+            f"{MAX_PIXELS:,} in all. Use larger pixels or a smaller field."
+        )

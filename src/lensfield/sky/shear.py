@@ -1,0 +1,119 @@
+"""Pixelised shear with its noise, and Kaiser-Squires maps of it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import fft
+
+from lensfield.arrays import ARCMIN, Array
+from lensfield.errors import LensfieldError
+from lensfield.sky.fourier import eb_modes, fast_shape, wave_vectors
+from lensfield.sky.patch import MAX_RADIUS_DEG, PIXEL_RANGE_ARCMIN, Patch, check_size
+
+_LARGEST_SHEAR = 10.0  # one galaxy's calibrated shape can pass 1; only a sentinel comes near this
+
+
+@dataclass(frozen=True, eq=False)
+class ShearMaps:
+    """Observed shear on a patch. Build one with `pixelise` or `ShearMaps.from_arrays`.
+
+    `shear` is shaped (bin, 2, y, x), in the plane's axes, and is 0 in masked pixels. `variance` is the
+    noise of one component, shaped (bin, y, x), and is infinite in masked pixels. `effective_count` is
+    sum(w)^2 / sum(w^2) per pixel. It is given only where `variance` lacks the noise from the galaxies'
+    uneven sampling of each pixel, which the model then adds.
+    """
+
+    patch: Patch
+    shear: Array
+    variance: Array
+    effective_count: Array | None = None
+
+    @classmethod
+    def from_arrays(
+        cls,
+        gamma1: ArrayLike,
+        gamma2: ArrayLike,
+        variance: ArrayLike,
+        patch: Patch | float,
+        *,
+        mask: ArrayLike = True,
+        effective_count: ArrayLike | None = None,
+    ) -> "ShearMaps":
+        """Check and copy ready-made maps, shaped (y, x) or (bin, y, x), with x West and y North.
+
+        `patch` may be just the pixel's side in arcminutes. A pixel is masked where `mask` is false or
+        zero, or where its shear or variance is not finite.
+        """
+        gamma1, gamma2 = (np.array(gamma, float, ndmin=3) for gamma in (gamma1, gamma2))
+        try:
+            shear = np.stack([gamma1, gamma2], axis=1)
+            n_bins, _, ny, nx = shear.shape
+            variance, mask, count = (
+                np.broadcast_to(np.asarray(values, float), gamma1.shape)
+                for values in (variance, mask, 1.0 if effective_count is None else effective_count)
+            )
+        except ValueError as error:
+            raise LensfieldError(
+                f"The shear, variance and mask must share one shape, (y, x) or (bin, y, x): {error}"
+            ) from error
+        patch = patch if isinstance(patch, Patch) else Patch((ny, nx), float(patch))
+        _check_patch(patch, n_bins, (ny, nx))
+        observed = (mask > 0) & (count > 0) & np.isfinite(variance) & np.isfinite(shear).all(axis=1)
+        shear = np.where(observed[:, None], shear, 0.0)
+        if np.abs(shear).max() > _LARGEST_SHEAR:
+            raise LensfieldError(
+                f"An unmasked pixel has a shear of {shear.flat[np.abs(shear).argmax()]:g}. "
+                "If that marks missing data, mask those pixels or set them to NaN."
+            )
+        least = variance[observed].min(initial=np.inf)
+        if least < 0 or (least == 0 and effective_count is None):
+            raise LensfieldError(
+                f"An unmasked pixel has a noise variance of {least:g}. Mask it, or give it a positive one."
+            )
+        if not (filled := observed.any(axis=(1, 2))).all():
+            raise LensfieldError(f"Bin {filled.argmin() + 1} has no unmasked pixel; remove the bin.")
+        count_or_none = None if effective_count is None else np.where(observed, count, 0.0)
+        return cls(patch, shear, np.where(observed, variance, np.inf), count_or_none)
+
+    @property
+    def n_bins(self) -> int:
+        return len(self.shear)
+
+    @property
+    def mask(self) -> Array:
+        """True in the observed pixels, shaped (bin, y, x)."""
+        return np.isfinite(self.variance)
+
+    def flipped(self, e1: bool = False, e2: bool = False) -> "ShearMaps":
+        """The same maps with the sign of either component changed."""
+        return replace(self, shear=self.shear * np.where([e1, e2], -1.0, 1.0)[:, None, None])
+
+
+def _check_patch(patch: Patch, n_bins: int, shape: tuple[int, int]) -> None:
+    if patch.shape != shape:
+        raise LensfieldError(f"The patch has {patch.shape} pixels and the maps have {shape}.")
+    check_size(n_bins, shape)
+    if not PIXEL_RANGE_ARCMIN[0] <= patch.pixel_arcmin <= PIXEL_RANGE_ARCMIN[1]:
+        raise LensfieldError(
+            f"Pixels of {patch.pixel_arcmin:g} arcmin are outside the supported range, "
+            "{:g} to {:g} arcmin.".format(*PIXEL_RANGE_ARCMIN)
+        )
+    # A round field at the limit has corners further out.
+    if max(shape) * patch.pixel / 2 > np.tan(np.radians(MAX_RADIUS_DEG)) + patch.pixel:
+        raise LensfieldError(
+            f"The maps span {max(shape) * patch.pixel_arcmin / 60:.0f} degrees, and a flat sky may reach "
+            f"{MAX_RADIUS_DEG:g} from its centre. Split them into smaller patches."
+        )
+
+
+def kaiser_squires(maps: ShearMaps, smoothing_arcmin: float = 0.0) -> Array:
+    """E and B convergence maps, shaped (2, bin, y, x), smoothed by a Gaussian of that standard deviation.
+
+    Masked pixels count as zero shear, and the patch is padded with zeros so that its edges do not wrap.
+    """
+    ny, nx = maps.patch.shape
+    padded = fast_shape((2 * ny, 2 * nx))
+    ell = np.hypot(*wave_vectors(padded, maps.patch.pixel))
+    beam = np.exp(-0.5 * (ell * smoothing_arcmin * ARCMIN) ** 2)
+    return fft.irfft2(eb_modes(maps.shear, padded) * beam, padded)[..., :ny, :nx]

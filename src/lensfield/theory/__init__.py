@@ -1,0 +1,1 @@
+"""Cosmology, source distributions, lensing kernels and spectra."""

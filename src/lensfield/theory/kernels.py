@@ -1,0 +1,24 @@
+"""Lensing kernels: the weight of the density contrast along the line of sight."""
+
+import numpy as np
+
+from lensfield.arrays import Array
+from lensfield.theory.cosmology import HUBBLE_DISTANCE, MatterTable
+from lensfield.theory.sources import Sources
+
+
+def lensing_kernels(matter: MatterTable, sources: Sources, chi: Array) -> Array:
+    """w_i(chi) in h/Mpc, shaped (bin, chi), such that kappa_i = int w_i delta dchi.
+
+    w_i = 1.5 Omega_m (H0 / c)^2 (1 + z) chi <max(0, 1 - chi / chi_s)>, averaged over the bin's sources.
+    """
+    chi_source = matter.distance(sources.z)[:, None]
+    efficiency = sources.weights @ (1 - chi / np.maximum(chi_source, chi))
+    return 1.5 * matter.Omega_m / HUBBLE_DISTANCE**2 * (1 + matter.redshift(chi)) * chi * efficiency
+
+
+def gauss_legendre(edges: Array, order: int) -> tuple[Array, Array]:
+    """Nodes and weights of `order`-point quadrature in each interval between `edges`."""
+    nodes, weights = np.polynomial.legendre.leggauss(order)
+    half_width = np.diff(edges)[:, None] / 2
+    return (edges[:-1, None] + half_width * (1 + nodes)).ravel(), (half_width * weights).ravel()

@@ -1,0 +1,83 @@
+"""Redshift distributions of the source galaxies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lensfield.arrays import Array
+from lensfield.errors import LensfieldError
+from lensfield.theory.cosmology import MAX_REDSHIFT
+
+MAX_NEGATIVE_FRACTION = 0.05
+"""Calibrated n(z) dip below zero by noise; a table with more negative area than this is something else."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """Tomographic bins, each a weighted set of source planes.
+
+    `z` holds the planes' rising redshifts. `weights` is shaped (bin, plane), and each row sums to 1.
+    Build one with `Sources.planes` or `Sources.from_table`.
+    """
+
+    z: Array
+    weights: Array
+
+    @classmethod
+    def planes(cls, redshifts: ArrayLike) -> "Sources":
+        """One bin at each redshift."""
+        z = np.atleast_1d(np.asarray(redshifts, float))
+        if z.ndim != 1 or z.size == 0 or not np.all((z > 0) & (z <= MAX_REDSHIFT)):
+            raise LensfieldError(
+                f"Source planes are a list of redshifts above 0 and at most {MAX_REDSHIFT:g}; "
+                f"got {z.tolist()}."
+            )
+        if np.any(np.diff(z) <= 0):
+            raise LensfieldError(
+                f"Source planes must be distinct and sorted by rising redshift; got {z.tolist()}."
+            )
+        return cls(z, np.eye(z.size))
+
+    @classmethod
+    def from_table(cls, z: ArrayLike, density: ArrayLike) -> "Sources":
+        """Bins from n(z), shaped (bin, z) in any normalisation, at the centres `z` of its cells."""
+        z, density = np.asarray(z, float), np.atleast_2d(np.asarray(density, float))
+        if z.ndim != 1 or z.size < 2 or density.shape[1:] != z.shape:
+            raise LensfieldError(
+                "n(z) needs two or more redshifts, and densities shaped (bin, z); "
+                f"got shapes {z.shape} and {density.shape}."
+            )
+        if not (np.isfinite(z).all() and np.isfinite(density).all()):
+            raise LensfieldError("n(z) holds a missing or infinite value; replace it with a number.")
+        if z[0] < 0 or np.any(np.diff(z) <= 0):
+            raise LensfieldError("The redshifts of n(z) must start at 0 or above and rise from row to row.")
+        weights = density * np.gradient(z)
+        for number, row in enumerate(weights, start=1):
+            if row[z > 0].sum() <= 0 or -row[row < 0].sum() > MAX_NEGATIVE_FRACTION * row.sum():
+                raise LensfieldError(f"n(z) of bin {number} is empty or largely negative; check its column.")
+        used = weights.any(axis=0)
+        if z[used][-1] > MAX_REDSHIFT:
+            raise LensfieldError(
+                f"n(z) reaches z = {z[used][-1]:g}, and the limit is {MAX_REDSHIFT:g}. "
+                "Check that its first column is redshift, or cut the table."
+            )
+        return cls(z[used], weights[:, used] / weights.sum(axis=1, keepdims=True))
+
+    @classmethod
+    def stack(cls, parts: Sequence["Sources"]) -> "Sources":
+        """The bins of all `parts`, in order."""
+        z = np.unique(np.concatenate([part.z for part in parts]))
+        blocks = [np.zeros((part.n_bins, z.size)) for part in parts]
+        for block, part in zip(blocks, parts, strict=True):
+            block[:, np.searchsorted(z, part.z)] = part.weights
+        return cls(z, np.concatenate(blocks))
+
+    @property
+    def n_bins(self) -> int:
+        return len(self.weights)
+
+    @property
+    def mean_redshift(self) -> Array:
+        return self.weights @ self.z
