@@ -1,12 +1,14 @@
 """Fourier grids, and the Kaiser-Squires relation between convergence and shear."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import fft
 
 from lensfield.arrays import Array
 
 
-def fast_shape(shape: tuple[float, ...]) -> tuple[int, int]:
+def fast_shape(shape: Iterable[float]) -> tuple[int, int]:
     """The smallest even grid at least as large as `shape` whose FFTs are fast."""
     ny, nx = (2 * fft.next_fast_len(int(np.ceil(n / 2 - 1e-9)), real=True) for n in shape)
     return ny, nx
@@ -35,3 +37,11 @@ def eb_modes(shear: Array, shape: tuple[int, int]) -> Array:
     cos, sin = shear_kernels(*wave_vectors(shape, 1.0))
     gamma1, gamma2 = np.moveaxis(fft.rfft2(shear, shape), -3, 0)
     return np.stack([cos * gamma1 + sin * gamma2, cos * gamma2 - sin * gamma1])
+
+
+def band_weights(shape: tuple[int, int], pixel: float, edges: Array) -> Array:
+    """How often each mode of a real FFT counts in each band of |ell|, shaped (band, y, x // 2 + 1)."""
+    ell = np.hypot(*wave_vectors(shape, pixel))
+    column = np.arange(ell.shape[1])
+    copies = np.where((column == 0) | (2 * column == shape[1]), 1, 2).astype(np.float32)
+    return copies * ((edges[:-1, None, None] <= ell) & (ell < edges[1:, None, None]))

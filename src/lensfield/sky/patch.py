@@ -5,6 +5,7 @@ Maps are indexed [..., y, x].
 """
 
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +20,8 @@ MAX_PIXELS = 2**22
 """The most pixels in one patch, summed over its bins."""
 
 PIXEL_RANGE_ARCMIN = (0.1, 120.0)
+
+Maps = TypeVar("Maps", bound=Any)
 
 
 def sin_cos(degrees: ArrayLike) -> tuple[Array, Array]:
@@ -103,12 +106,17 @@ class Patch:
         """RA and Dec of every pixel's centre in degrees."""
         return self.plane.deproject(*self.centres())
 
-    def refined(self, factor: int) -> "Patch":
-        """The same area with each pixel split into `factor` x `factor`."""
+    def refined(self, factor: float) -> "Patch":
+        """The same area with `factor` times as many pixels along each axis."""
         (ny, nx), (dy, dx) = self.shape, self.offset
-        return Patch(
-            (ny * factor, nx * factor), self.pixel_arcmin / factor, self.plane, (dy * factor, dx * factor)
-        )
+        shape = round(ny * factor), round(nx * factor)
+        return Patch(shape, self.pixel_arcmin / factor, self.plane, (dy * factor, dx * factor))
+
+
+def block_mean(maps: Maps, factor: int) -> Maps:
+    """The means over blocks of `factor` x `factor` pixels, for NumPy or JAX maps (..., y, x)."""
+    *leading, ny, nx = maps.shape
+    return maps.reshape(*leading, ny // factor, factor, nx // factor, factor).mean(axis=(-3, -1))
 
 
 def check_size(n_bins: int, shape: tuple[int, int]) -> None:

@@ -1,6 +1,7 @@
 """Pixelised shear with its noise, and Kaiser-Squires maps of it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -84,6 +85,12 @@ class ShearMaps:
     def mask(self) -> Array:
         """True in the observed pixels, shaped (bin, y, x)."""
         return np.isfinite(self.variance)
+
+    @cached_property
+    def mean_pixel(self) -> float:
+        """The observed pixels' mean side on the sphere, in radians. The tangent plane stretches distances."""
+        x, y = self.patch.centres()
+        return self.patch.pixel * float(np.mean((1 + x**2 + y**2) ** -0.75, where=self.mask.any(axis=0)))
 
     def flipped(self, e1: bool = False, e2: bool = False) -> "ShearMaps":
         """The same maps with the sign of either component changed."""

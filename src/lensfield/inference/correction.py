@@ -1,0 +1,82 @@
+"""A smooth correction to an approximate log likelihood, fitted to noisy exact gradients.
+
+It is a Gaussian process in coordinates where the posterior is round: a slope, a change of the
+approximation's overall scale, and a squared-exponential part for whatever is left.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import linalg
+from scipy.spatial.distance import cdist
+
+from lensfield.arrays import Array
+
+# Prior standard deviations, in units of the gradients' noise, which is fitted.
+_SLOPE = 1e3
+_SCALE = 2.0
+_CURVATURES = (0.1, 0.4, 1.6, 6.4, 25.0, 100.0)
+_LENGTHS = (1.5, 3.0, 6.0)  # times the square root of the number of parameters
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """ln L = `scale` * approximation + this, called on points (n, parameter).
+
+    `error` is the Monte Carlo error of the posterior means in units of their standard deviations. It
+    comes from predicting each gradient from all the others, so it holds both noise and misfit.
+    """
+
+    scale: float
+    error: float
+    centre: Array
+    whiten: Array
+    slope: Array
+    points: Array
+    weights: Array
+    length: float
+
+    def __call__(self, values: Array) -> Array:
+        u = (values - self.centre) @ self.whiten.T
+        bumps = np.exp(-cdist(u, self.points, "sqeuclidean") / (2 * self.length**2))
+        along = u @ self.weights.T - np.sum(self.points * self.weights, axis=1)
+        return u @ self.slope + np.sum(bumps * along, axis=1)
+
+
+def fit_correction(points: Array, exact: Array, approximate: Array, draws: Array) -> Correction:
+    """Fit to `exact` and `approximate` gradients at `points`, all (n, parameter), near the posterior `draws`."""
+    size = points.shape[1]
+    centre, factor = draws.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(draws.T)))
+    whiten = np.linalg.inv(factor)
+    u = (points - centre) @ whiten.T
+    # Points from before the posterior had settled say little about it.
+    radius = np.linalg.norm(u, axis=1)
+    near = radius <= max(np.sqrt(size) + 3.5, radius.min())
+    u, count = u[near], int(near.sum())
+    residual, feature = (((exact - approximate)[near]) @ factor).ravel(), (approximate[near] @ factor).ravel()
+    fixed = _SLOPE**2 * np.tile(np.eye(size), (count, count)) + _SCALE**2 * np.outer(feature, feature)
+    separation = u[:, None] - u
+
+    def candidate(length: float, curvature: float) -> tuple[float, float, float, Array]:
+        scaled = separation / length
+        bumps = np.exp(-np.square(scaled).sum(axis=-1) / 2)[..., None, None]
+        blocks = bumps * (np.eye(size) - scaled[..., None] * scaled[..., None, :])
+        variance = (curvature * length) ** 2
+        kernel = variance * blocks.swapaxes(1, 2).reshape(fixed.shape) + fixed + np.eye(len(fixed))
+        root = np.linalg.cholesky(kernel)
+        misfit = np.square(linalg.solve_triangular(root, residual, lower=True)).sum() + 1e-300
+        return (count - 1) * size * np.log(misfit) / 2 + np.log(root.diagonal()).sum(), length, variance, root
+
+    candidates = (candidate(n * np.sqrt(size), curvature) for n, curvature in product(_LENGTHS, _CURVATURES))
+    _, length, variance, root = min(candidates, key=lambda entry: entry[0])
+    inverse = linalg.cho_solve((root, True), np.eye(len(root)))
+    weights = (inverse @ residual).reshape(count, size)
+    own_blocks = np.einsum("iaib->iab", inverse.reshape(count, size, count, size))
+    left_out = np.linalg.solve(own_blocks, weights[..., None])[..., 0]
+    # A gradient's error, averaged over the posterior, moves its mean by the covariance times that error.
+    shifts = left_out @ factor.T / np.linalg.norm(factor, axis=1)
+    error = np.sqrt(np.square(shifts).mean(axis=0).max() / count) if count > 2 else np.inf
+    scale = 1 + _SCALE**2 * feature @ weights.ravel()
+    slope = _SLOPE**2 * weights.sum(axis=0)
+    return Correction(float(scale), float(error), centre, whiten, slope, u, variance * weights, length)

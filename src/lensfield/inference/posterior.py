@@ -1,0 +1,106 @@
+"""What inference returns: samples of the parameters, and the moments and samples of the maps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lensfield.arrays import Array
+from lensfield.sky.patch import Patch
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Equally weighted `samples`, shaped (chain, draw, parameter), under priors from `low` to `high`.
+
+    `chi2` is d^T C^-1 d at about the posterior mean, for `degrees_of_freedom` data. `monte_carlo_error`
+    is that of the means, in units of their standard deviations.
+    """
+
+    names: tuple[str, ...]
+    samples: Array
+    low: Array
+    high: Array
+    chi2: float
+    degrees_of_freedom: int
+    monte_carlo_error: float
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def draws(self) -> Array:
+        """All chains together, shaped (draw, parameter)."""
+        return self.samples.reshape(-1, len(self.names))
+
+    @property
+    def mean(self) -> Array:
+        return self.draws.mean(axis=0)
+
+    @property
+    def sd(self) -> Array:
+        return self.draws.std(axis=0)
+
+    def __getitem__(self, name: str) -> Array:
+        """The draws of one parameter."""
+        return self.draws[:, self.names.index(name)]
+
+
+@dataclass(frozen=True, eq=False)
+class MapMoments:
+    """A field's posterior `mean` and `sd` in each pixel, and a few `samples` along a leading axis."""
+
+    mean: Array
+    sd: Array
+    samples: Array
+
+    @property
+    def signal_to_noise(self) -> Array:
+        return self.mean / self.sd
+
+
+@dataclass(frozen=True, eq=False)
+class PosteriorMaps:
+    """`kappa`, shaped (bin, y, x), and `shear`, shaped (bin, 2, y, x), averaged over `patch`'s pixels."""
+
+    patch: Patch
+    kappa: MapMoments
+    shear: MapMoments
+
+    @classmethod
+    def from_fields(cls, patch: Patch, mean: Array, sd: Array, samples: Array) -> "PosteriorMaps":
+        """From arrays shaped (..., bin, 3, y, x), which hold convergence and then both shear components."""
+        kappa, shear = (
+            MapMoments(*(part[..., index, :, :] for part in (mean, sd, samples)))
+            for index in (0, slice(1, 3))
+        )
+        return cls(patch, kappa, shear)
+
+
+def representative(draws: Array, count: int, rng: np.random.Generator) -> Array:
+    """`count` of the `draws`, picked so that their means and variances are close to those of all."""
+    standard = (draws - draws.mean(axis=0)) / draws.std(axis=0)
+    chosen = rng.choice(len(draws), count, replace=False)
+    pool = rng.choice(len(draws), min(len(draws), 2048), replace=False)
+    # The mean matters most: it moves every result that is linear in the parameters.
+    moments = np.concatenate([4 * standard, standard**2 - 1], axis=1)
+    for slot in np.tile(np.arange(count), 2):
+        others = moments[chosen].sum(axis=0) - moments[chosen[slot]]
+        candidates = np.append(pool, chosen[slot])
+        chosen[slot] = candidates[np.square(moments[candidates] + others).sum(axis=1).argmin()]
+    return draws[chosen]
+
+
+def edge_warnings(names: tuple[str, ...], draws: Array, low: Array, high: Array) -> list[str]:
+    """A warning for each parameter whose posterior, at an edge of its prior, keeps a tenth of its peak."""
+    warnings = []
+    for name, values, bounds in zip(names, draws.T, zip(low, high, strict=True), strict=True):
+        counts, _ = np.histogram(values, max(10, int(4 * (bounds[1] - bounds[0]) / values.std())), bounds)
+        edges = [
+            f"{bound:g}"
+            for bound, count in zip(bounds, counts[[0, -1]], strict=True)
+            if count > counts.max() / 10
+        ]
+        if edges:
+            warnings.append(
+                f"The posterior of {name} presses on the edge of its prior at {' and '.join(edges)}, so its "
+                "mean and width depend on the prior. Widen the prior to see what the data alone say."
+            )
+    return warnings

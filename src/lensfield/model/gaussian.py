@@ -1,0 +1,178 @@
+"""The Gaussian model with its field integrated out: the shear d has covariance C = S(spectra) + N.
+
+S is applied by FFT on a grid twice the patch, which holds the infinite plane's correlations with no
+boundary error. C is inverted by conjugate gradients, with the preconditioner D Q D: Q is the inverse of
+S + typical N on a small periodic grid, and D is 0 in masked pixels and falls in noisy ones.
+
+Vectors are float32 maps shaped (bin * component, y, x).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lensfield.arrays import Array
+from lensfield.errors import LensfieldError
+from lensfield.model.modes import convolve, grid_of, invert, multiply, multiplicity, to_modes
+from lensfield.model.noise import noise_variance
+from lensfield.model.response import Response, mode_covariance, pixel_response, pixel_variance
+from lensfield.model.systematics import Systematics
+from lensfield.sky.fourier import fast_shape
+from lensfield.sky.shear import ShearMaps
+
+MAX_ITERATIONS = 3000
+_PRECONDITIONER_MARGIN = 16  # pixels; more saves few iterations, and makes each one dearer
+
+
+class GaussianModel(NamedTuple):
+    """Everything that does not depend on the parameters."""
+
+    data: jax.Array
+    noise: jax.Array  # 0 in masked pixels
+    typical_noise: jax.Array  # one value per map
+    taper: jax.Array  # D
+    exact: Response
+    periodic: Response  # on the preconditioner's grid
+
+
+class Covariance(NamedTuple):
+    """Fourier modes of the operators at one set of spectra."""
+
+    signal: jax.Array  # S on the exact grid
+    total: jax.Array  # S + typical N on the periodic grid
+    inverse: jax.Array  # Q
+
+
+def sky_period(shape: tuple[int, int], margin: float) -> tuple[float, float]:
+    """After how many pixels the model's sky repeats along y and x."""
+    if np.isinf(margin):
+        return margin, margin
+    ny, nx = (n + margin * min(shape) for n in shape)
+    return fast_shape((ny, nx)) if margin else (ny, nx + nx % 2)
+
+
+def embedding_grid(shape: tuple[int, int], period: tuple[float, float]) -> tuple[int, int]:
+    """The smallest fast grid that holds every lag between the patch's pixels."""
+    ny, nx = np.minimum(fast_shape((2 * shape[0], 2 * shape[1])), period)
+    return int(ny), int(nx)
+
+
+def gaussian_model(maps: ShearMaps, spectra: Array, systematics: Systematics) -> GaussianModel:
+    """Set up the model of `maps`. `spectra` set the density-induced noise and tune the preconditioner."""
+    shape, pixel = maps.patch.shape, maps.mean_pixel
+    variance = noise_variance(maps, spectra, systematics)
+    period = sky_period(shape, systematics.margin)
+    grid = embedding_grid(shape, period)
+    small_grid = embedding_grid(shape, np.minimum(grid, fast_shape(np.add(shape, _PRECONDITIONER_MARGIN))))
+    # D^2 is a pixel's inverse variance, signal at the pixel's scale included, relative to the typical one.
+    signal = (pixel_variance(spectra, pixel) - pixel_variance(spectra, 2 * pixel))[:, None, None] / 2
+    precision = 1 / (signal + variance)
+    typical = (precision**2).sum(axis=(1, 2), keepdims=True) / precision.sum(axis=(1, 2), keepdims=True)
+
+    def per_component(values: Array) -> Array:
+        return np.repeat(values, 2, axis=0).astype(np.float32)
+
+    arrays = (
+        maps.shear.reshape(-1, *shape).astype(np.float32),
+        per_component(np.where(maps.mask, variance, 0)),
+        per_component((1 / typical - signal).ravel()),
+        per_component(np.sqrt(precision / typical)),
+        pixel_response(grid, period, pixel, systematics),
+        pixel_response(small_grid, small_grid, pixel, systematics),
+    )
+    return GaussianModel(*jax.device_put(arrays))
+
+
+@jax.jit
+def covariance(model: GaussianModel, spectra: jax.Array) -> Covariance:
+    """The operators for float32 `spectra`, shaped (bin, bin, ELL)."""
+    total = mode_covariance(model.periodic, spectra) + jnp.diag(model.typical_noise)[..., None, None]
+    return Covariance(mode_covariance(model.exact, spectra), total, invert(total)[0])
+
+
+class _State(NamedTuple):
+    count: jax.Array
+    x: jax.Array
+    residual: jax.Array
+    direction: jax.Array
+    norm: jax.Array
+    target: jax.Array
+
+
+@jax.jit
+def _conjugate_gradients(
+    model: GaussianModel, operators: Covariance, b: jax.Array, tolerance: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    def step(state: _State) -> _State:
+        guess = model.taper * convolve(operators.inverse, model.taper * state.residual)
+        norm = jnp.sum(state.residual * guess)
+        direction = guess + norm / state.norm * state.direction
+        image = convolve(operators.signal, direction) + model.noise * direction
+        length = jnp.where(norm == 0, 0, norm / jnp.sum(direction * image))
+        target = jnp.where(state.count == 0, tolerance**2 * norm, state.target)
+        x, residual = state.x + length * direction, state.residual - length * image
+        return _State(state.count + 1, x, residual, direction, norm, target)
+
+    zero = jnp.zeros_like(b)
+    start = _State(jnp.int32(0), zero, b, zero, jnp.float32(1), jnp.float32(0))
+    end = jax.lax.while_loop(lambda now: (now.norm > now.target) & (now.count < MAX_ITERATIONS), step, start)
+    return end.x, (end.norm <= end.target) & (end.norm >= 0)
+
+
+def solve(model: GaussianModel, operators: Covariance, b: jax.Array | Array, tolerance: float) -> jax.Array:
+    """C^-1 b on the observed pixels, once the residual's preconditioned norm has fallen by `tolerance`."""
+    x, converged = _conjugate_gradients(model, operators, jax.device_put(b), np.float32(tolerance))
+    if not converged:
+        raise LensfieldError(
+            "The shear's covariance could not be inverted: its noise is vanishingly small beside the signal, "
+            "or the spectra are not positive definite. Check the noise variance and its units."
+        )
+    return x
+
+
+@jax.jit
+def _score_terms(
+    model: GaussianModel, operators: Covariance, x: jax.Array, probes: jax.Array, solved: jax.Array
+) -> jax.Array:
+    def cross(left: jax.Array, right: jax.Array) -> jax.Array:
+        return jnp.sum(
+            left.real[:, :, None] * right.real[:, None] + left.imag[:, :, None] * right.imag[:, None], 0
+        )
+
+    def pull_back(response: Response, modes: jax.Array) -> jax.Array:
+        like = jax.ShapeDtypeStruct((len(x) // 2, len(x) // 2, response.radial.shape[-1]), x.dtype)
+        transpose = jax.linear_transpose(lambda spectra: mode_covariance(response, spectra), like)
+        return transpose(modes * multiplicity(grid_of(modes)))[0]
+
+    count = len(probes)
+    left, right = jnp.concatenate([x[None], -solved / count]), jnp.concatenate([x[None], probes])
+    exact = cross(*to_modes(jnp.stack([left, right]), grid_of(operators.signal)))
+    tapered = to_modes(model.taper * probes, grid_of(operators.inverse))
+    control = cross(jax.vmap(multiply, (None, 0))(operators.inverse, tapered), tapered) / count
+    expected = operators.inverse * jnp.sum(model.taper**2, axis=(1, 2))[:, None, None]
+    return pull_back(model.exact, exact) + pull_back(model.periodic, control - expected)
+
+
+def score(
+    model: GaussianModel,
+    operators: Covariance,
+    x: jax.Array,
+    probes: Array,
+    solved: jax.Array,
+    observed_spectra: Array,
+) -> Array:
+    """The log likelihood's gradient with respect to the spectra: (x^T dS x - tr(C^-1 dS)) / 2, x = C^-1 d.
+
+    The trace is estimated without bias from `probes` z of random signs and `solved` = C^-1 z. The same
+    estimate on the periodic grid, whose mean is known, serves as a control variate. Bins are so strongly
+    correlated that entries (a, b) and (b, a) of the estimate, in the eigenbasis of `observed_spectra`
+    (signal plus noise), have equal means but very unequal noise: weighting them by it cuts the error
+    about five times more.
+    """
+    terms = np.moveaxis(np.asarray(_score_terms(model, operators, x, probes, solved), float), -1, 0)
+    values, vectors = np.linalg.eigh(np.moveaxis(observed_spectra, -1, 0))
+    weight = values[:, :, None] ** 2 / (values[:, :, None] ** 2 + values[:, None] ** 2)
+    gradient = vectors @ (weight * (vectors.mT @ terms @ vectors)) @ vectors.mT
+    return np.moveaxis(gradient + gradient.mT, 0, -1) / 2

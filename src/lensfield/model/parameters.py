@@ -1,0 +1,78 @@
+"""Parameters, their priors, and the spectra that they predict."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+from numpy.typing import ArrayLike
+
+from lensfield.arrays import Array
+from lensfield.errors import LensfieldError
+from lensfield.model.response import ELL
+
+AMPLITUDE_PRIOR = (0.5, 1.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """Named parameters with uniform priors from `low` to `high`.
+
+    `spectra` is any differentiable JAX function from their values to C_ij, shaped (bin, bin, ELL).
+    """
+
+    names: tuple[str, ...]
+    low: Array
+    high: Array
+    spectra: Callable[[jax.Array], jax.Array]
+
+    def __post_init__(self) -> None:
+        for side in ("low", "high"):
+            bounds = np.asarray(getattr(self, side), float)
+            if bounds.size not in (1, len(self.names)):
+                raise LensfieldError(f"The prior needs one {side} bound, or one for each of {self.names}.")
+            object.__setattr__(self, side, np.broadcast_to(bounds, len(self.names)))
+        if not np.all(np.isfinite(self.high - self.low) & (self.low < self.high)):
+            raise LensfieldError("A prior runs from a finite lower bound to a larger, finite upper one.")
+        # As a Partial the function is an argument to `jit`, and its arrays do not force a new compilation.
+        if not isinstance(self.spectra, Partial):
+            object.__setattr__(self, "spectra", Partial(self.spectra))
+
+
+def _scaled(fiducial: jax.Array, values: jax.Array) -> jax.Array:
+    return (values[:, None] * values)[..., None] * fiducial
+
+
+def amplitudes(fiducial: ArrayLike, prior: tuple[ArrayLike, ArrayLike] = AMPLITUDE_PRIOR) -> Parameters:
+    """One amplitude per bin, A_1, A_2, ...: C_ij = A_i A_j `fiducial`_ij, with `fiducial` given on `ELL`."""
+    fiducial = np.asarray(fiducial, float)
+    if fiducial.ndim != 3 or fiducial.shape != (len(fiducial), len(fiducial), ELL.size):
+        raise LensfieldError(f"Spectra are shaped (bin, bin, {ELL.size}), on ELL; got {fiducial.shape}.")
+    low, high = np.asarray(prior[0], float), np.asarray(prior[1], float)
+    if np.any(low < 0):
+        raise LensfieldError("The prior on an amplitude cannot reach below 0.")
+    names = tuple(f"A_{number}" for number in range(1, len(fiducial) + 1))
+    return Parameters(names, low, high, Partial(_scaled, fiducial))
+
+
+@jax.jit
+def _linearise(spectra: Partial, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return spectra(values), jax.jacfwd(spectra)(values)
+
+
+def linearise(parameters: Parameters, values: Array) -> tuple[Array, Array]:
+    """The spectra at `values`, and their Jacobian shaped (bin, bin, ELL, parameter), in float64."""
+    with jax.enable_x64():
+        spectra, jacobian = _linearise(parameters.spectra, np.asarray(values, float))
+    return np.asarray(spectra), np.asarray(jacobian)
+
+
+def central_spectra(parameters: Parameters) -> Array:
+    """The spectra at the centre of the prior."""
+    spectra = linearise(parameters, (parameters.low + parameters.high) / 2)[0]
+    if spectra.shape != (*spectra.shape[:1] * 2, ELL.size) or not np.isfinite(spectra).all():
+        raise LensfieldError(
+            f"Spectra must be finite and shaped (bin, bin, {ELL.size}), on ELL; got shape {spectra.shape}."
+        )
+    return spectra

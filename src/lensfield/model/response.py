@@ -1,0 +1,137 @@
+"""From angular power spectra to the covariance of pixels, with window, aliases and boundaries.
+
+The covariance of two pixelised fields a and b (convergence or a shear component) at a lag (x, y) is
+
+    xi(x, y) = int d^2 ell / (2 pi)^2  C(|ell|) K_a K_b  W^2(ell_x) W^2(ell_y)  exp(i ell . (x, y)).
+
+F = C K_a K_b is smooth in (asinh ell_x, asinh ell_y), so a tensor-product spline on a small grid holds
+it. The window and the phase factorise, so each spline term is a product of two 1-D integrals, which
+are done once over all aliases and an arbitrarily long period. The covariance's Fourier modes on any
+grid are then U_x F U_y^T: two small matrix products, linear in the spectra.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import fft, sparse
+from scipy.interpolate import BSpline, make_interp_spline
+
+from lensfield.arrays import Array
+from lensfield.model.systematics import Systematics
+from lensfield.sky.fourier import shear_kernels
+
+ELL = np.geomspace(1.0, 3e5, 112)
+"""The multipoles at which the model takes its spectra, shaped (bin, bin, ELL)."""
+
+SHEAR = (1, 2)
+KAPPA_AND_SHEAR = (0, 1, 2)
+
+_NODES = np.linspace(0, np.arcsinh(ELL[-1] / np.sqrt(2)), 144)
+_MAX_ALIASING = 17.0  # the window leaves about 1e-5 of a pixel's variance beyond this
+_INFINITE_PERIOD = np.radians(180.0)
+
+
+class Response(NamedTuple):
+    """U_x and U_y, shaped (parity, mode, node), and the map from spectra on `ELL` to (node, node)."""
+
+    x: Array
+    y: Array
+    radial: Array
+
+
+@cache
+def _radial_interpolation() -> Array:
+    ell = np.hypot(*np.meshgrid(np.sinh(_NODES), np.sinh(_NODES)))
+    spline = make_interp_spline(np.log(ELL), np.eye(ELL.size))
+    basis = BSpline.design_matrix(np.log(ell.clip(ELL[0], ELL[-1])).ravel(), spline.t, 3, extrapolate=True)
+    # Tails of the cardinal splines would be subnormal in float32, and slow every product down.
+    coefficients = np.where(np.abs(spline.c) > 1e-12, spline.c, 0)
+    return (basis.astype(np.float32) @ coefficients.astype(np.float32)).reshape(*ell.shape, -1)
+
+
+@cache
+def _node_splines() -> BSpline:
+    return make_interp_spline(_NODES, np.eye(_NODES.size), k=5)
+
+
+def _axis_response(size: int, period: int, pixel: float, systematics: Systematics) -> Array:
+    """Even and odd 1-D transforms of each node's spline, as the modes of a grid of `size` <= `period`."""
+    reach = min(systematics.aliasing, _MAX_ALIASING, np.sinh(_NODES[-1]) * pixel / np.pi) * period / 2
+    index = np.arange(int(reach + 1.5))
+    weight = np.where(index > 0, 2, 1) * np.clip(reach - index + 0.5, 0, 1) / (period * pixel)
+    if systematics.pixel_window:
+        weight = weight * np.sinc(index / period) ** 2
+    splines = _node_splines()
+    position = np.arcsinh(2 * np.pi * index / (period * pixel)).clip(max=_NODES[-1])
+    fold = sparse.csr_array((weight, (index % period, index)), shape=(period, index.size))
+    folded = (fold @ BSpline.design_matrix(position, splines.t, splines.k)).toarray()
+    lag = fft.fftfreq(size, 1 / size).round().astype(int)
+    correlation = fft.rfft(folded, axis=0)[np.abs(lag)]
+    even, odd = correlation.real, np.sign(lag)[:, None] * correlation.imag
+    return np.stack([fft.fft(even, axis=0).real, fft.fft(odd, axis=0).imag]) @ splines.c
+
+
+def pixel_response(
+    grid: tuple[int, int], period: tuple[float, float], pixel: float, systematics: Systematics
+) -> Response:
+    """The response on `grid` of a sky that repeats after `period` pixels, which may be infinite.
+
+    Where the period is longer than the grid, the result holds the exact correlations at lags up to half
+    of the grid, but is not itself a valid periodic covariance.
+    """
+    longest = fft.next_fast_len(max(min(int(_INFINITE_PERIOD / pixel), 2**14), 4 * max(grid)), real=True)
+    y, x = (
+        _axis_response(size, int(min(length, longest)), pixel, systematics).astype(np.float32)
+        for size, length in zip(grid, period, strict=True)
+    )
+    return Response(x[:, : grid[1] // 2 + 1], y, _radial_interpolation())
+
+
+def mode_covariance(response: Response, spectra: jax.Array, fields: tuple[int, ...] = SHEAR) -> jax.Array:
+    """The covariance of `fields` (0: convergence; 1, 2: shear) in each Fourier mode.
+
+    Shaped (bin * field, bin * field, k_x, k_y), with the field varying fastest. White noise of unit
+    variance per pixel is the identity.
+    """
+    ell = np.sinh(_NODES)
+    kernels = np.concatenate([np.ones((1, ell.size, ell.size)), shear_kernels(ell[:, None], ell)])
+    integrand = jnp.einsum("ijl,mnl->ijmn", spectra, response.radial, precision="highest")
+
+    @cache
+    def block(a: int, b: int) -> jax.Array:
+        odd = int((a == 2) != (b == 2))
+        weighted = integrand * (kernels[a] * kernels[b]).astype(np.float32)
+        return jnp.einsum("xm,ijmn,yn->ijxy", response.x[odd], weighted, response.y[odd], precision="highest")
+
+    rows = [jnp.stack([block(min(a, b), max(a, b)) for b in fields], axis=2) for a in fields]
+    size = len(spectra) * len(fields)
+    return jnp.stack(rows, axis=1).reshape(size, size, *rows[0].shape[-2:])
+
+
+def pixel_variance(spectra: Array, pixel: float) -> Array:
+    """The variance of each bin's convergence after averaging over a square pixel."""
+    x, y, radial = pixel_response((1, 1), (np.inf, np.inf), pixel, Systematics())
+    return np.einsum("iil,l->i", spectra, y[0, 0] @ (x[0, 0] @ radial))
+
+
+def subpixel_variance(spectra: Array, pixel: float) -> Array:
+    """The variance of one shear component about its pixel's mean, for each bin."""
+    total = np.trapezoid(np.einsum("iil->il", spectra) * ELL**2 / (2 * np.pi), np.log(ELL))
+    return (total - pixel_variance(spectra, pixel)) / 2
+
+
+def band_response(response: Response, bands: Array, direction: Array) -> Array:
+    """The matrix (band, ELL) that takes one spectrum to the shear's power along `direction`, summed over
+    `bands`. `bands` is shaped (band, k_x, k_y), and `direction` (2, k_x, k_y).
+    """
+    ell = np.sinh(_NODES)
+    kernels = shear_kernels(ell[:, None], ell).astype(np.float32)
+
+    def term(a: int, b: int) -> Array:
+        x, y = response.x[int(a != b)], response.y[int(a != b)]
+        return x.T @ (bands * (direction[a] * direction[b])) @ y * (kernels[a] * kernels[b])
+
+    return np.tensordot(term(0, 0) + term(1, 1) + 2 * term(0, 1), response.radial, 2).astype(float)
