@@ -1,0 +1,139 @@
+"""Top-hat apertures, and their values on maps of convergence or shear that have masks and edges."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import fft
+
+from lensfield.arrays import ARCMIN, Array
+from lensfield.errors import LensfieldError
+from lensfield.sky.fourier import fast_shape, shear_kernels
+from lensfield.sky.shear import ShearMaps
+
+Statistic = Literal["convergence", "aperture_mass"]
+
+OUTER_RATIO_RANGE = (1.25, 4.0)
+MIN_RADIUS_PIXELS = 2.5
+
+
+@dataclass(frozen=True)
+class Aperture:
+    """kappa(< theta), or the aperture mass kappa(< `outer_ratio` theta) - kappa(< theta).
+
+    The aperture mass is outer minus inner, so a cluster makes it negative.
+    """
+
+    radius_arcmin: float
+    statistic: Statistic = "convergence"
+    outer_ratio: float = 2.0
+
+    def __post_init__(self) -> None:
+        if self.statistic not in (names := get_args(Statistic)):
+            raise LensfieldError(f"statistic is {self.statistic!r}; choose {' or '.join(names)}.")
+        if not 0 < self.radius_arcmin < np.inf:
+            raise LensfieldError(f"radius_arcmin must be positive; got {self.radius_arcmin}.")
+        low, high = OUTER_RATIO_RANGE
+        if not low <= self.outer_ratio <= high:
+            raise LensfieldError(f"outer_ratio is {self.outer_ratio}; it must lie between {low} and {high}.")
+
+    @property
+    def signs(self) -> Array:
+        """The weight of each disc's mean convergence."""
+        return np.array([1.0] if self.statistic == "convergence" else [-1.0, 1.0])
+
+    @property
+    def radii(self) -> Array:
+        """The radius of each disc in radians."""
+        return self.radius_arcmin * ARCMIN * self.outer_ratio ** np.arange(self.signs.size)
+
+    def noise_variance(self, shape_noise: ArrayLike, galaxies_per_arcmin2: ArrayLike) -> Array:
+        """Variance of the statistic from galaxies whose shapes scatter by `shape_noise` per component."""
+        overlap = ARCMIN**2 / (np.pi * np.maximum.outer(self.radii, self.radii) ** 2)
+        return np.square(shape_noise) / np.asarray(galaxies_per_arcmin2) * (self.signs @ overlap @ self.signs)
+
+
+def smooth_convergence(
+    kappa: ArrayLike,
+    pixel_arcmin: float,
+    aperture: Aperture,
+    *,
+    mask: ArrayLike = True,
+    min_coverage: float = 0.95,
+) -> Array:
+    """The statistic centred on each pixel of `kappa`, shaped (..., y, x).
+
+    A pixel is masked where `mask` is false or its value is not finite, and so is all beyond the edges. Each
+    disc averages its observed pixels. The result is NaN where they cover less than `min_coverage` of a disc.
+    """
+    kappa = np.asarray(kappa, float)
+    try:
+        observed = np.broadcast_to(np.asarray(mask) > 0, kappa.shape) & np.isfinite(kappa)
+    except ValueError as error:
+        raise LensfieldError(f"The mask must have the maps' shape, {kappa.shape}: {error}") from error
+    discs, _ = _discs(aperture, pixel_arcmin, kappa.shape)
+    filled = np.where(observed, kappa, 0)
+    return sum(
+        sign * _convolve(filled, disc) / _covered_weight(observed, disc, min_coverage)
+        for sign, disc in zip(aperture.signs, discs, strict=True)
+    )
+
+
+def shear_aperture_mass(
+    maps: ShearMaps, aperture: Aperture, *, min_coverage: float = 0.95
+) -> tuple[Array, Array]:
+    """The aperture mass of observed shear and its noise variance, each shaped (bin, y, x).
+
+    kappa(< theta2) - kappa(< theta1) = -int d^2theta gamma_t / (pi theta^2) over the ring between the radii,
+    so no mass map is needed. Both results are NaN where less than `min_coverage` of that weight is observed.
+    """
+    if aperture.statistic != "aperture_mass":
+        raise LensfieldError(
+            "Shear fixes the convergence only up to a constant; use statistic: aperture_mass."
+        )
+    (inner, outer), (y, x) = _discs(aperture, maps.patch.pixel_arcmin, maps.patch.shape)
+    ring = (outer - inner) / np.maximum(x**2 + y**2, 1)
+    scale = 2 * np.log(aperture.outer_ratio) / _covered_weight(maps.mask, ring, min_coverage)
+    # gamma_t = -(gamma1 cos 2 phi + gamma2 sin 2 phi)
+    mass = _convolve(maps.shear, ring * shear_kernels(x, y)).sum(axis=1)
+    return scale * mass, scale**2 * _convolve(np.where(maps.mask, maps.variance, 0), ring**2)
+
+
+def _discs(aperture: Aperture, pixel_arcmin: float, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Pixel weights of each disc, shaped (disc, y, x), and the pixels' offsets (y, x) from the centre.
+
+    A disc takes whole pixels, nearest first, until it has its exact area. Soft edges would lower the noise.
+    """
+    if not 0 < MIN_RADIUS_PIXELS * pixel_arcmin <= aperture.radius_arcmin:
+        raise LensfieldError(
+            f"A radius of {aperture.radius_arcmin:g} arcmin needs pixels of positive size up to "
+            f"{aperture.radius_arcmin / MIN_RADIUS_PIXELS:g} arcmin; these have {pixel_arcmin:g}."
+        )
+    radii = aperture.radii / (pixel_arcmin * ARCMIN)
+    if len(shape) < 2 or min(shape[-2:]) <= 2 * radii[-1]:
+        raise LensfieldError(
+            f"An aperture {2 * radii[-1]:.0f} pixels wide does not fit in maps shaped {shape}. "
+            "Use a smaller radius or a larger map."
+        )
+    reach = int(radii[-1]) + 2
+    offsets = np.mgrid[-reach : reach + 1, -reach : reach + 1]
+    _, ring, size = np.unique((offsets**2).sum(axis=0), return_inverse=True, return_counts=True)
+    share = np.clip((np.pi * radii[:, None] ** 2 - (size.cumsum() - size)) / size, 0, 1)
+    return share[:, ring], offsets
+
+
+def _covered_weight(observed: Array, weights: Array, min_coverage: float) -> Array:
+    """The sum of `weights` over the observed pixels around each pixel, or NaN where it is too small."""
+    if not 0 < min_coverage <= 1:
+        raise LensfieldError(f"min_coverage is a fraction above 0 and at most 1; got {min_coverage}.")
+    total = _convolve(observed, weights)
+    return np.where(total >= (min_coverage - 1e-9) * weights.sum(), total, np.nan)
+
+
+def _convolve(maps: Array, kernel: Array) -> Array:
+    """Convolve over the last two axes with a centred square kernel, without wrapping."""
+    (ny, nx), reach = maps.shape[-2:], kernel.shape[-1] // 2
+    padded = fast_shape((ny + 2 * reach, nx + 2 * reach))
+    full = fft.irfft2(fft.rfft2(maps, padded) * fft.rfft2(kernel, padded), padded)
+    return full[..., reach : reach + ny, reach : reach + nx]
