@@ -1,0 +1,95 @@
+"""Log-normal shifts: where their reference values come from, and their priors.
+
+A shift belongs to the scale at which the exponential is taken, so each function here takes a cell size.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from lensfield.arrays import Array
+from lensfield.errors import LensfieldError
+from lensfield.pdf.shift import lognormal_shift, predicted_shifts
+from lensfield.theory.cosmology import MatterTable
+from lensfield.theory.sources import Sources
+
+ShiftPrior = Literal["fixed", "informative", "broad"]
+
+SHIFT_RANGES: dict[ShiftPrior, tuple[float, float]] = {
+    "fixed": (1.0, 1.0),
+    "informative": (0.9, 1.3),
+    "broad": (0.3, 5.0),
+}
+"""Each prior is uniform between these multiples of the reference."""
+
+# Shift fitted to N-body maps over predicted shift: a line through kappaTNG and MassiveNuS, at 0.5' to 5'.
+_RATIO_AT_ZERO, _RATIO_PER_ARCMIN = 0.665, 0.026
+
+
+@dataclass(frozen=True, eq=False)
+class Shifts:
+    """One `reference` shift per bin, and the `prior` around it."""
+
+    reference: Array
+    prior: ShiftPrior = "informative"
+
+    def __post_init__(self) -> None:
+        reference = np.atleast_1d(np.asarray(self.reference, float))
+        if reference.ndim != 1 or not np.all(np.isfinite(reference) & (reference > 0)):
+            raise LensfieldError(
+                f"Shifts are positive numbers, one per bin; got {reference.tolist()}. "
+                "A shift is minus the lowest convergence."
+            )
+        if self.prior not in SHIFT_RANGES:
+            raise LensfieldError(f"The shifts' prior is {self.prior!r}; choose one of {list(SHIFT_RANGES)}.")
+        object.__setattr__(self, "reference", reference)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the sampled shifts."""
+        count = 0 if self.prior == "fixed" else len(self.reference)
+        return tuple(f"shift_{number}" for number in range(1, count + 1))
+
+    @property
+    def bounds(self) -> Array:
+        """The lower and upper ends of the prior, shaped (2, sampled shift)."""
+        return np.outer(SHIFT_RANGES[self.prior], self.reference[: len(self.names)])
+
+
+def reference_shifts(matter: MatterTable, sources: Sources, cell_arcmin: float) -> Array:
+    """Each bin's shift for the convergence in square cells: the theory's, corrected to N-body maps.
+
+    Haloes make small cells more skewed than spherical collapse does, which lowers the shift by up to a
+    third. The correction was measured with sources near z = 1, and fades out at 13'.
+    """
+    ratio = min(1.0, _RATIO_AT_ZERO + _RATIO_PER_ARCMIN * cell_arcmin)
+    return ratio * predicted_shifts(matter, sources, cell_arcmin / np.sqrt(np.pi))
+
+
+def fitted_shifts(kappa: ArrayLike, pixel_arcmin: float, cell_arcmin: float) -> Array:
+    """Each bin's shift from the variance and skewness of noiseless maps (..., bin, y, x), in square cells.
+
+    Cells are placed at every offset. Sizes between whole numbers of pixels are interpolated.
+    """
+    maps = np.array(kappa, float, ndmin=3)
+    if not np.isfinite(maps).all():
+        raise LensfieldError("The maps for the shifts hold a missing value; use complete, noiseless maps.")
+    side = cell_arcmin / pixel_arcmin
+    if not 1 - 1e-6 <= side <= min(maps.shape[-2:]) / 8:
+        raise LensfieldError(
+            f"Shifts belong to cells of {cell_arcmin:g} arcmin, so their maps need pixels no larger than "
+            f"that and a side of 8 cells; got {maps.shape[-2:]} pixels of {pixel_arcmin:g} arcmin."
+        )
+
+    def fit(size: int) -> Array:
+        cells = ndimage.uniform_filter(maps, size, axes=(-2, -1))[..., size:-size, size:-size]
+        cells = np.moveaxis(cells, -3, 0).reshape(maps.shape[-3], -1)
+        cells = cells - cells.mean(axis=1, keepdims=True)
+        variance = np.mean(cells**2, axis=1)
+        return lognormal_shift(variance, np.mean(cells**3, axis=1) / variance**1.5)
+
+    lower = max(1, int(side))
+    return (lower + 1 - side) * fit(lower) + (side - lower) * fit(lower + 1)
