@@ -1,1 +1,46 @@
-"""One-point distributions of the convergence and the aperture mass, from large-deviation theory."""
+"""One-point distributions of the convergence and the aperture mass, from large-deviation theory.
+
+`predict_pdf` returns a `Distribution`, which works like one from `scipy.stats`. Equation numbers refer to
+"Numerical complexity of the joint nulled weak-lensing probability distribution function", the joint-PDF
+paper.
+"""
+
+from lensfield.pdf import copulas
+from lensfield.pdf.conditional import Conditional
+from lensfield.pdf.densities import Density
+from lensfield.pdf.distribution import Distribution, UntrustedDensityWarning
+from lensfield.pdf.generating import GeneratingFunction
+from lensfield.pdf.grids import DensityGrid
+from lensfield.pdf.polynomial import polynomial_pdf
+from lensfield.pdf.predict import predict_pdf
+from lensfield.pdf.shift import lognormal_shift, predicted_moments, predicted_shifts
+from lensfield.sky.apertures import Aperture, shear_aperture_mass, smooth_convergence
+from lensfield.sky.histograms import MeasuredPDF, measure_pdf
+from lensfield.theory.alignments import Alignments
+from lensfield.theory.nulling import null, nulled_kernels, nulled_noise, nulling_matrix, unnull
+
+__all__ = [
+    "Alignments",
+    "Aperture",
+    "Conditional",
+    "Density",
+    "DensityGrid",
+    "Distribution",
+    "GeneratingFunction",
+    "MeasuredPDF",
+    "UntrustedDensityWarning",
+    "copulas",
+    "lognormal_shift",
+    "measure_pdf",
+    "null",
+    "nulled_kernels",
+    "nulled_noise",
+    "nulling_matrix",
+    "polynomial_pdf",
+    "predict_pdf",
+    "predicted_moments",
+    "predicted_shifts",
+    "shear_aperture_mass",
+    "smooth_convergence",
+    "unnull",
+]

@@ -17,6 +17,7 @@ NU = 1.4
 """The exponent of the collapse map, tau = nu (1 - (1 + delta)^(-1 / nu))."""
 
 _STEP = 1e-3  # of central differences
+_STRIDE = 0.04  # along the aperture mass's curve
 _LOG_DENSITY_RANGE = (-4.0, 1.8)
 _FARTHEST_SINGULARITY = (
     0.6  # wide cylinders have no critical point; they are nearly Gaussian well before this
@@ -90,13 +91,13 @@ def aperture_curve(cylinders: Cylinders, inner: Array, outer: Array) -> RealCurv
     (s11, s12), (_, s22) = cylinders.covariance(radii[:, None], radii)
     variance = s11 + s22 - 2 * s12
     stencil = _STEP * np.array([-1, 0, 1])[:, None, None]
-    stride = np.array([[-0.1], [0.1]]) * variance / s11
+    stride = _STRIDE * np.array([[-1], [1]]) * variance / s11
     difference, contrast = np.zeros((2, 2, inner.size))
     tangent = np.tile((s22 - s12) / variance, (2, 1))
     x, f = [np.zeros_like(contrast)], [np.zeros_like(contrast)]
     rising = np.ones_like(contrast, bool)
     with np.errstate(all="ignore"):  # a shell past its critical point may leave the domain; it is masked
-        while rising.any() and len(x) < 100:
+        while rising.any() and len(x) < 250:
             # Row 0 walks towards dense centres and row 1 towards empty ones, by a fraction of their density.
             step = stride * (1 + contrast - difference)
             difference, previous, contrast = difference + step, contrast, contrast + tangent * step

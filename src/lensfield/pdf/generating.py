@@ -67,6 +67,17 @@ class GeneratingFunction(NamedTuple):
         used = loading.any(axis=0)
         return GeneratingFunction(loading[:, used], self.weights[used], self.poles[used])
 
+    def with_gaussian(self, loading: Array) -> "GeneratingFunction":
+        """Add `loading @ g`, for independent unit Gaussians g, as in Eq. 17 of the joint-PDF paper."""
+        loading = loading[:, loading.any(axis=0)]
+        poles = np.zeros((loading.shape[1], self.poles.shape[1]))
+        weights = poles + np.eye(1, poles.shape[1]) / 2
+        return GeneratingFunction(
+            np.hstack([self.loading, loading]),
+            np.vstack([self.weights, weights]),
+            np.vstack([self.poles, poles]),
+        )
+
     def add_term(self, term: int, t: Array, total: Array) -> None:
         """Add one term of phi at x = i t to `total`, in place. Both are contiguous and have the same shape.
 
@@ -87,6 +98,21 @@ class GeneratingFunction(NamedTuple):
             real, imaginary = numerators @ np.divide(squared, denominator, out=denominator)
             total.real[part] += real
             total.imag[part] += imaginary * t[part]
+
+    def on_imaginary_axis(self, t: Array) -> tuple[Array, Array]:
+        """phi and its gradient at lambda = i t, for t shaped (node, bin), in single precision."""
+        x = (self.loading.T @ t.T).astype(np.float32)
+        squared_poles = (self.poles**2).astype(np.float32)[..., None]
+        numerators = np.stack([self.weights, self.weights * self.poles], axis=1).astype(np.float32)
+        first, second = np.empty((2, len(x), 2, len(t)), np.float32)
+        for term, squared in enumerate(x * x):
+            damping = squared_poles[term] * squared
+            damping += 1
+            first[term] = numerators[term] @ np.divide(1, damping, out=damping)
+            second[term] = numerators[term] @ np.square(damping, out=damping)
+        phi = -(x * x * first[:, 0]).sum(axis=0) - 1j * (x * x * x * first[:, 1]).sum(axis=0)
+        real, imaginary = -x * x * (first[:, 1] + 2 * second[:, 1]), 2 * x * second[:, 0]
+        return phi, (self.loading @ real + 1j * (self.loading @ imaginary)).T
 
     def sample(self, size: int, rng: np.random.Generator) -> Array:
         """Exact draws, shaped (size, bin). Each pole is a Poisson number of exponential jumps, of mean b."""

@@ -1,7 +1,9 @@
 """The line of sight, cut into independent thin shells, and the statistics of one aperture in each."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal, get_args
 
 import numpy as np
@@ -18,12 +20,9 @@ Covariance = Literal["rescaled", "direct"]
 """Which spectrum shapes the rate function: the linear one, rescaled to the non-linear variance, or the
 non-linear one directly. The variance is the same; the skewness differs."""
 
-NODES_PER_INTERVAL = 6
-_WIDEST_INTERVAL = 0.6  # as a fraction of the nearer edge's distance
 
-
-def shell_edges(matter: MatterTable, sources: Sources) -> Array:
-    """Distances in Mpc/h, from 0 to the last source, between which every bin's kernel is smooth."""
+def shell_intervals(matter: MatterTable, sources: Sources) -> tuple[Array, int]:
+    """Distances in Mpc/h between which every bin's kernel is smooth, and the Gauss nodes that each needs."""
     chi = matter.distance(sources.z)
     occupied = sources.weights != 0
     first, last = occupied.argmax(axis=1), chi.size - 1 - occupied[:, ::-1].argmax(axis=1)
@@ -35,12 +34,13 @@ def shell_edges(matter: MatterTable, sources: Sources) -> Array:
         breaks = np.union1d(near, far)
     else:
         breaks = np.concatenate([chi[sources.weights.max(axis=0) > 0.2], sources.weights @ chi, chi[-1:]])
-    # Intervals shrink towards the observer, where the aperture's physical size changes fastest.
-    nearest = 0.4 * (sources.weights @ chi).min()
-    breaks = np.union1d(breaks[breaks > nearest], nearest)
-    pieces = np.ceil(np.log(breaks[1:] / breaks[:-1]) / np.log1p(_WIDEST_INTERVAL)).astype(int)
-    inner = [np.geomspace(a, b, n + 1)[1:] for a, b, n in zip(breaks[:-1], breaks[1:], pieces, strict=True)]
-    return np.concatenate([[0, nearest / 4, nearest], *inner])
+    # Near the observer, the aperture's physical size changes fastest.
+    nearest = 0.2 * (sources.weights @ chi).min()
+    breaks = np.union1d(breaks[breaks > nearest], [0, nearest])
+    # The kernels of planes are exactly smooth between them, but have sharp corners.
+    widest, order = (2500, 8) if np.all(first == last) else (700, 6)
+    pieces = [np.linspace(a, b, math.ceil((b - a) / widest), endpoint=False) for a, b in pairwise(breaks)]
+    return np.concatenate([*pieces, breaks[-1:]]), order
 
 
 @dataclass(frozen=True, eq=False)

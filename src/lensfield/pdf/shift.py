@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from lensfield.arrays import Array
 from lensfield.errors import LensfieldError
-from lensfield.pdf.shells import NODES_PER_INTERVAL, Covariance, Shells, shell_edges
+from lensfield.pdf.shells import Covariance, Shells, shell_intervals
 from lensfield.sky.apertures import Aperture
 from lensfield.theory.cosmology import MatterTable
 from lensfield.theory.kernels import gauss_legendre, lensing_kernels
@@ -36,7 +36,7 @@ def predicted_moments(
         raise LensfieldError(
             f"radius_arcmin is {radius_arcmin}; moments need one between {low} and {high:g}."
         )
-    chi, depth = gauss_legendre(shell_edges(matter, sources), NODES_PER_INTERVAL)
+    chi, depth = gauss_legendre(*shell_intervals(matter, sources))
     shells = Shells(matter, chi, Aperture(radius_arcmin), covariance)
     kernels, spread = lensing_kernels(matter, sources, chi), shells.variance()
     variance = kernels**2 @ (depth * spread)
@@ -49,6 +49,6 @@ def predicted_shifts(
     """Each bin's log-normal shift for the convergence in a top hat of that radius.
 
     The skewness is that of tree-level collapse at the non-linear variance. Below a few arcminutes N-body
-    maps are more skewed than this, so their shifts are smaller. For square cells of side p, take p / sqrt(pi).
+    maps are more skewed than this, so their shifts are smaller. A square of side p has radius p / sqrt(pi).
     """
     return lognormal_shift(*predicted_moments(matter, sources, radius_arcmin, covariance=covariance))

@@ -74,10 +74,8 @@ def smooth_convergence(
         raise LensfieldError(f"The mask must have the maps' shape, {kappa.shape}: {error}") from error
     discs, _ = _discs(aperture, pixel_arcmin, kappa.shape)
     filled = np.where(observed, kappa, 0)
-    return sum(
-        sign * _convolve(filled, disc) / _covered_weight(observed, disc, min_coverage)
-        for sign, disc in zip(aperture.signs, discs, strict=True)
-    )
+    means = [_convolve(filled, disc) / _covered_weight(observed, disc, min_coverage) for disc in discs]
+    return np.tensordot(aperture.signs, means, axes=1)
 
 
 def shear_aperture_mass(

@@ -1,0 +1,114 @@
+"""From a cosmology and its sources to the joint distribution of an aperture statistic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lensfield.arrays import Array
+from lensfield.errors import LensfieldError
+from lensfield.pdf.continuation import fit_poles
+from lensfield.pdf.distribution import Distribution, bin_rows
+from lensfield.pdf.generating import GeneratingFunction
+from lensfield.pdf.shells import Covariance, Shells, shell_intervals
+from lensfield.sky.apertures import Aperture
+from lensfield.theory.alignments import Alignments, alignment_kernels
+from lensfield.theory.cosmology import MatterTable
+from lensfield.theory.kernels import gauss_legendre, lensing_kernels
+from lensfield.theory.nulling import mean_inverse_distance, null, nulling_matrix
+from lensfield.theory.sources import Sources
+
+RADIUS_RANGE_ARCMIN = (2.0, 120.0)
+"""Below this, single haloes rule the distribution. Above it, Limber's approximation and the flat sky fail."""
+
+TOLERANCE_RANGE = (1e-8, 1e-2)
+MAX_BINS = 100
+
+
+def predict_pdf(
+    matter: MatterTable,
+    sources: Sources,
+    aperture: Aperture | float,
+    *,
+    nulled: bool | Sources = False,
+    bins: Sequence[int] | None = None,
+    noise_variance: ArrayLike = 0.0,
+    alignments: Alignments | None = None,
+    covariance: Covariance | None = None,
+    tolerance: float = 1e-4,
+) -> Distribution:
+    """The joint distribution of the convergence or the aperture mass along one line of sight.
+
+    `aperture` may be just the radius of a top hat, in arcminutes. `nulled` may be the n(z) from which to take
+    the nulling weights, when it differs from the true one. All sources are nulled first; `bins`, counted from
+    1, then selects. `noise_variance` is the statistic's shape noise in each source bin, before nulling: see
+    `Aperture.noise_variance`. `covariance` defaults to "rescaled" for the convergence and to "direct" for the
+    aperture mass. `tolerance` is the relative error aimed at in densities.
+
+    The variance is good to a few percent. The skewness is that of cylindrical collapse: against N-body maps
+    it is too small, by 1.4 to 2 times for the aperture mass at 15 to 20 arcminutes, and by more at smaller
+    radii.
+    """
+    aperture = aperture if isinstance(aperture, Aperture) else Aperture(aperture)
+    _check_radius(aperture)
+    if not TOLERANCE_RANGE[0] <= tolerance <= TOLERANCE_RANGE[1]:
+        raise LensfieldError("tolerance must lie between {:g} and {:g}.".format(*TOLERANCE_RANGE))
+    numbers = tuple(range(1, sources.n_bins + 1))
+    rows = bin_rows(numbers, numbers if bins is None else bins)
+    if len(rows) > MAX_BINS:
+        raise LensfieldError(f"{len(rows)} bins were asked for, and the limit is {MAX_BINS}. Select fewer.")
+    matrix = _mixing_matrix(matter, sources, nulled)[rows]
+    noise = matrix * _noise_sigma(noise_variance, sources.n_bins)
+
+    edges, order = shell_intervals(matter, sources)
+    order += 2 * int(np.searchsorted([5, 6, 7], -np.log10(tolerance) + 0.5))  # a decade per two nodes
+    chi, depth = gauss_legendre(edges, order)
+    kernels = lensing_kernels(matter, sources, chi)
+    if alignments and alignments.amplitude:
+        kernels = kernels + alignment_kernels(matter, sources, alignments, edges, order)
+    kernels = null(matrix, kernels)
+    lensing = kernels.any(axis=0)
+    covariance = covariance or ("rescaled" if aperture.statistic == "convergence" else "direct")
+    shells = Shells(matter, chi[lensing], aperture, covariance)
+    spread = shells.variance()
+    weights, poles = fit_poles(shells.curve())
+    signal = GeneratingFunction(
+        kernels[:, lensing] * spread, weights * (depth[lensing] / spread)[:, None], poles
+    )
+
+    inverse_distance = None if nulled else mean_inverse_distance(matter, sources)[rows]
+    return Distribution(
+        signal.with_gaussian(noise), tuple(row + 1 for row in rows), tolerance, inverse_distance
+    )
+
+
+def _check_radius(aperture: Aperture) -> None:
+    low, high = RADIUS_RANGE_ARCMIN
+    high /= aperture.radii[-1] / aperture.radii[0]
+    if not low <= aperture.radius_arcmin <= high:
+        raise LensfieldError(
+            f"A radius of {aperture.radius_arcmin:g} arcmin is outside the theory's range. "
+            f"For this statistic choose {low:g} to {high:g} arcmin; the theory is best above 10."
+        )
+
+
+def _mixing_matrix(matter: MatterTable, sources: Sources, nulled: bool | Sources) -> Array:
+    if not nulled:
+        return np.eye(sources.n_bins)
+    assumed = nulled if isinstance(nulled, Sources) else sources
+    if assumed.n_bins != sources.n_bins:
+        raise LensfieldError(
+            f"The n(z) for the nulling weights has {assumed.n_bins} bins and the sources have "
+            f"{sources.n_bins}. Give the same bins in both."
+        )
+    return nulling_matrix(matter, assumed)
+
+
+def _noise_sigma(variance: ArrayLike, n_bins: int) -> Array:
+    variance = np.asarray(variance, float)
+    if variance.shape not in {(), (1,), (n_bins,)} or not np.all(np.isfinite(variance) & (variance >= 0)):
+        raise LensfieldError(
+            f"The noise variance is one non-negative number, or one for each of {n_bins} source bins; "
+            f"got {variance.tolist()}."
+        )
+    return np.sqrt(variance)
