@@ -1,8 +1,9 @@
-"""The disk cache of CAMB tables, keyed by their inputs."""
+"""The disk cache: CAMB tables, keyed by their inputs, and compiled code."""
 
 import contextlib
 import hashlib
 import os
+import platform
 import zipfile
 from dataclasses import asdict, fields
 from importlib.metadata import version
@@ -38,3 +39,11 @@ def matter_table(cosmology: Cosmology | None = None) -> MatterTable:
         with atomic_path(path) as temporary:
             np.savez(temporary, **asdict(table))
     return table
+
+
+def compilation_folder() -> Path | None:
+    """Where JAX may keep compiled code, if that can be written. Such code belongs to one machine."""
+    folder = cache_folder() / f"compiled-{platform.node()}"
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    return folder if os.access(folder, os.W_OK) else None

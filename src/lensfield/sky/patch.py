@@ -42,24 +42,19 @@ class TangentPlane:
         """Plane coordinates x and y in radians, and the phase that turns shapes into the plane's axes.
 
         A shape e1 + i e2 in its own West and North axes becomes (e1 + i e2) * phase. The axes are
-        carried to the tangent point along the great circle.
+        carried to the tangent point along the great circle. The far side of the sphere lands at x = 1e6.
         """
         sin_ra, cos_ra = sin_cos(np.subtract(ra, self.ra, dtype=float))
         sin_dec, cos_dec = sin_cos(dec)
         sin_centre, cos_centre = sin_cos(self.dec)
         meridian = cos_dec * cos_ra
         cos_radius = sin_centre * sin_dec + cos_centre * meridian
-        if cos_radius.size and (nearest := cos_radius.min()) < np.cos(np.radians(MAX_RADIUS_DEG)):
-            raise LensfieldError(
-                f"The field reaches at least {np.degrees(np.arccos(max(nearest, -1))):.0f} degrees from "
-                f"its centre, and the limit for a flat sky is {MAX_RADIUS_DEG:g}. "
-                "Split it into smaller patches, and analyse each on its own."
-            )
+        cos_radius = cos_radius.clip(1e-6)
         turn = np.empty(cos_radius.shape, complex)
         norm = 1 / (1 + cos_radius)
         turn.real = (cos_dec * cos_centre + (1 + sin_dec * sin_centre) * cos_ra) * norm
         turn.imag = (sin_dec + sin_centre) * sin_ra * -norm
-        x = -cos_dec * sin_ra / cos_radius
+        x = np.where(cos_radius > 1e-6, -cos_dec * sin_ra / cos_radius, 1e6)
         y = (cos_centre * sin_dec - sin_centre * meridian) / cos_radius
         return x, y, turn * turn
 
@@ -125,4 +120,20 @@ def check_size(n_bins: int, shape: tuple[int, int]) -> None:
         raise LensfieldError(
             f"The maps would need at least {n_bins} x {shape[0]} x {shape[1]} pixels, and the limit is "
             f"{MAX_PIXELS:,} in all. Use larger pixels or a smaller field."
+        )
+
+
+def check_pixel(pixel_arcmin: float) -> None:
+    """Refuse data pixels outside the range for which the model's multipoles suffice."""
+    low, high = PIXEL_RANGE_ARCMIN
+    if not low <= pixel_arcmin <= high:
+        raise LensfieldError(f"pixel_arcmin is {pixel_arcmin:g}; it must lie between {low:g} and {high:g}.")
+
+
+def check_radius(tangent: float) -> None:
+    """Refuse a field that reaches this far out on its tangent plane, if the sky is not flat enough there."""
+    if (radius := np.degrees(np.arctan(tangent))) > MAX_RADIUS_DEG:
+        raise LensfieldError(
+            f"The field reaches at least {radius:.0f} degrees from its centre, and the limit for a flat sky "
+            f"is {MAX_RADIUS_DEG:g} degrees. Analyse it in smaller parts: `catalog.patch` cuts one out."
         )

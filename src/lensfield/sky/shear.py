@@ -10,7 +10,7 @@ from scipy import fft
 from lensfield.arrays import ARCMIN, Array
 from lensfield.errors import LensfieldError
 from lensfield.sky.fourier import eb_modes, fast_shape, wave_vectors
-from lensfield.sky.patch import MAX_RADIUS_DEG, PIXEL_RANGE_ARCMIN, Patch, check_size
+from lensfield.sky.patch import Patch, check_pixel, check_radius, check_size
 
 _LARGEST_SHEAR = 10.0  # one galaxy's calibrated shape can pass 1; only a sentinel comes near this
 
@@ -101,17 +101,8 @@ def _check_patch(patch: Patch, n_bins: int, shape: tuple[int, int]) -> None:
     if patch.shape != shape:
         raise LensfieldError(f"The patch has {patch.shape} pixels and the maps have {shape}.")
     check_size(n_bins, shape)
-    if not PIXEL_RANGE_ARCMIN[0] <= patch.pixel_arcmin <= PIXEL_RANGE_ARCMIN[1]:
-        raise LensfieldError(
-            f"Pixels of {patch.pixel_arcmin:g} arcmin are outside the supported range, "
-            "{:g} to {:g} arcmin.".format(*PIXEL_RANGE_ARCMIN)
-        )
-    # A round field at the limit has corners further out.
-    if max(shape) * patch.pixel / 2 > np.tan(np.radians(MAX_RADIUS_DEG)) + patch.pixel:
-        raise LensfieldError(
-            f"The maps span {max(shape) * patch.pixel_arcmin / 60:.0f} degrees, and a flat sky may reach "
-            f"{MAX_RADIUS_DEG:g} from its centre. Split them into smaller patches."
-        )
+    check_pixel(patch.pixel_arcmin)
+    check_radius((max(shape) / 2 - 1) * patch.pixel)  # a round field at the limit has corners further out
 
 
 def kaiser_squires(maps: ShearMaps, smoothing_arcmin: float = 0.0) -> Array:

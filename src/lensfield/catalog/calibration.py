@@ -1,0 +1,112 @@
+"""From measured shapes to estimates of the shear: g = (e / (2 R) - c) / (1 + m), or its like."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from lensfield.arrays import Array
+from lensfield.errors import LensfieldError
+
+PerBin = float | Sequence[float]
+
+MEAN_COLUMNS = ("e1", "e2", "m", "e_rms", "R11", "R22")
+"""Columns that enter through their weighted mean over a bin. That of `e_rms` is of its square."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """How to turn a catalog's shapes into shear in TreeCorr's convention (x West, y North).
+
+    In order, with <> the weighted mean over a bin, and each term left out where its column is absent:
+
+    1. A `distortion`, (a^2 - b^2) / (a^2 + b^2), is divided by 2 (1 - <e_rms^2>).
+    2. The columns c1 and c2, and the values `c1` and `c2`, are subtracted; with `subtract_mean`, the
+       mean shape is subtracted in their place.
+    3. The result is divided by (1 + <m>) (1 + `m`) (<R11 + R22> / 2 + `selection_response`).
+    4. `a_sel` times the columns psf_e1 and psf_e2 is subtracted, and the result divided by 1 + `m_sel`.
+    5. `flip_e1` and `flip_e2` change signs.
+
+    Numbers are one for all bins, or one per bin. `e_rms` stands in for the column of that name.
+    """
+
+    shape: Literal["shear", "distortion"] = "shear"
+    e_rms: PerBin | None = None
+    m: PerBin = 0.0
+    c1: PerBin = 0.0
+    c2: PerBin = 0.0
+    subtract_mean: bool = False
+    selection_response: PerBin = 0.0
+    a_sel: PerBin = 0.0
+    m_sel: PerBin = 0.0
+    flip_e1: bool = False
+    flip_e2: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """Per bin: g_a = sign_a (`scale` e_a - `c_scale` c_a - `psf_scale` psf_e_a - `offset`_a)."""
+
+    scale: Array
+    c_scale: Array
+    psf_scale: Array
+    offset: Array
+    sign: tuple[int, int]
+
+    def __call__(self, rows: Mapping[str, Array], bins: Array) -> Array:
+        """g1 + i g2 of galaxies in `bins`, counted from 0."""
+        shear, scale = np.empty(len(bins), complex), self.scale.take(bins)
+        for a, part in enumerate([shear.real, shear.imag]):
+            value = scale * rows[f"e{a + 1}"]
+            if self.offset.any():
+                value -= self.offset[a].take(bins)
+            for name, factor in ((f"c{a + 1}", self.c_scale), (f"psf_e{a + 1}", self.psf_scale)):
+                if name in rows:
+                    value -= factor.take(bins) * rows[name]
+            np.multiply(value, self.sign[a], out=part)
+        return shear
+
+
+def per_bin(values: PerBin, n_bins: int, name: str) -> Array:
+    """One finite number for each bin."""
+    array = np.asarray(values, float)
+    if array.shape not in ((), (n_bins,)) or not np.isfinite(array).all():
+        raise LensfieldError(f"{name} is {values}; give one number, or one for each of the {n_bins} bin(s).")
+    return np.broadcast_to(array, n_bins)
+
+
+def correction(
+    calibration: Calibration, n_bins: int, means: Mapping[str, Array], columns: Sequence[str]
+) -> Correction:
+    """Resolve `calibration` with the `means` per bin of those `MEAN_COLUMNS` that the catalog has."""
+
+    def setting(name: str) -> Array:
+        return per_bin(getattr(calibration, name), n_bins, name)
+
+    for pair in (("c1", "c2"), ("R11", "R22"), ("psf_e1", "psf_e2")):
+        if (pair[0] in columns) != (pair[1] in columns):
+            raise LensfieldError(f"Give both of the columns {pair[0]} and {pair[1]}, or neither.")
+    if setting("a_sel").any() and "psf_e1" not in columns:
+        raise LensfieldError("a_sel multiplies the PSF's shape: give the columns psf_e1 and psf_e2.")
+    responsivity = np.ones(n_bins)
+    if calibration.shape == "distortion":
+        if calibration.e_rms is None and "e_rms" not in means:
+            raise LensfieldError("Distortions need e_rms for their responsivity: give a column or a value.")
+        responsivity = 2 * (1 - (means["e_rms"] if calibration.e_rms is None else setting("e_rms") ** 2))
+    metacal = (means["R11"] + means["R22"]) / 2 if "R11" in means else 1.0
+    selection = 1 + setting("m_sel")
+    factors = [1 + means.get("m", 0.0), 1 + setting("m"), metacal + setting("selection_response"), selection]
+    response = np.prod(np.broadcast_arrays(*factors), axis=0)
+    if not np.all((response > 0.1) & (response < 10) & (responsivity > 0.1)):
+        raise LensfieldError(
+            f"The calibration would divide the shapes by {np.round(response * responsivity, 3).tolist()}. "
+            "Check m, e_rms and the response columns for sentinel values."
+        )
+    scale, c_scale = 1 / (responsivity * response), 1 / response
+    offset = c_scale * [setting("c1"), setting("c2")]
+    psf_scale = setting("a_sel") / selection
+    if calibration.subtract_mean:
+        offset, c_scale, psf_scale = scale * [means["e1"], means["e2"]], 0 * c_scale, 0 * psf_scale
+    sign = -1 if calibration.flip_e1 else 1, -1 if calibration.flip_e2 else 1
+    return Correction(scale, c_scale, psf_scale, offset, sign)

@@ -1,0 +1,32 @@
+"""Statistics of masked maps: E and B band powers, and skewness."""
+
+import numpy as np
+from scipy import fft
+
+from lensfield.arrays import Array
+from lensfield.sky.fourier import eb_modes, fast_shape
+
+
+def band_means(modes: Array, bands: Array) -> Array:
+    """The mean of `modes` (..., y, x // 2 + 1) in each of `bands`, shaped (..., band)."""
+    return np.tensordot(modes, bands, ((-2, -1), (1, 2))) / bands.sum(axis=(1, 2))
+
+
+def eb_band_powers(shear: Array, weight: Array, bands: Array, grid: tuple[int, int]) -> Array:
+    """E and B power per pixel of the weighted shear (bin, 2, y, x), shaped (2, bin, band).
+
+    `bands` are `band_weights` on `grid`. The mask's coupling of modes is left in.
+    """
+    power = np.abs(eb_modes(shear * weight[:, None], grid)) ** 2
+    return band_means(power, bands) / np.square(weight).sum(axis=(1, 2))[:, None]
+
+
+def skewness(image: Array, mask: Array) -> tuple[float, float]:
+    """The skewness of `image` inside `mask`, and its scatter for a Gaussian field of the same correlations."""
+    centred = np.where(mask, image - image[mask].mean(), 0)
+    standard = centred / max(np.sqrt(np.mean(centred[mask] ** 2)), np.finfo(float).tiny)
+    grid = fast_shape(np.multiply(image.shape, 2))
+    correlation = fft.irfft2(np.abs(fft.rfft2(standard, grid)) ** 2, grid) / mask.sum()
+    return float(np.mean(standard[mask] ** 3)), float(
+        np.sqrt(6 * max(np.sum(correlation**3), 1) / mask.sum())
+    )
