@@ -46,7 +46,7 @@ class Whittle:
     @classmethod
     def of(cls, model: GaussianModel, parameters: Parameters) -> "Whittle":
         """From the masked data as they stand."""
-        grid = model.periodic.y.shape[1], 2 * model.periodic.x.shape[1] - 2
+        grid = model.periodic.grid
         lowest = 2 * np.pi / max(grid)
         bands = band_weights(grid, 1.0, np.geomspace(0.99 * lowest, 4.5, _BANDS + 1))
         bands = bands[bands.any(axis=(1, 2))]

@@ -9,17 +9,22 @@ from lensfield.model.systematics import Systematics
 from lensfield.sky.shear import ShearMaps
 
 
+def check_bins(maps: ShearMaps, n_bins: int) -> None:
+    """Refuse a theory for another number of bins than the maps have."""
+    if n_bins != maps.n_bins:
+        raise LensfieldError(
+            f"The shear has {maps.n_bins} tomographic bin(s) and the sources have {n_bins}. "
+            "Give one n(z) or source plane for each bin, and check the catalog's bin column or z_edges."
+        )
+
+
 def noise_variance(maps: ShearMaps, spectra: Array, systematics: Systematics) -> Array:
     """The variance of one shear component, shaped (bin, y, x) and infinite in masked pixels.
 
     Density-induced noise is the shear's variance inside a pixel over the effective number of galaxies.
     Shape noise measured from a catalog holds it already, and then the maps carry no such number.
     """
-    if spectra.shape[0] != maps.n_bins:
-        raise LensfieldError(
-            f"The shear has {maps.n_bins} tomographic bin(s) and the sources have {spectra.shape[0]}. "
-            "Give one n(z) or source plane for each bin."
-        )
+    check_bins(maps, len(spectra))
     variance = maps.variance
     if systematics.density_noise and maps.effective_count is not None:
         inside = subpixel_variance(spectra, maps.mean_pixel)[:, None, None]

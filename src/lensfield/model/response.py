@@ -41,6 +41,10 @@ class Response(NamedTuple):
     y: Array
     radial: Array
 
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.y.shape[1], 2 * self.x.shape[1] - 2
+
 
 @cache
 def _radial_interpolation() -> Array:

@@ -1,0 +1,31 @@
+from .catalog.calibration import Calibration as Calibration
+from .catalog.pixelise import pixelise as pixelise
+from .catalog.selection import Selection as Selection
+from .errors import LensfieldError as LensfieldError
+from .files.cache import matter_table as matter_table
+from .files.catalogs import read_catalog as read_catalog
+from .files.maps import read_shear_maps as read_shear_maps
+from .files.sources import read_sources as read_sources
+from .inference.marginal import gaussian_posterior as gaussian_posterior
+from .inference.posterior import Posterior as Posterior
+from .inference.posterior import PosteriorMaps as PosteriorMaps
+from .inference.realisations import gaussian_maps as gaussian_maps
+from .model.parameters import Parameters as Parameters
+from .model.parameters import amplitudes as amplitudes
+from .model.response import ELL as ELL
+from .model.systematics import Systematics as Systematics
+from .pipeline.config import load_config as load_config
+from .pipeline.demo import demo as demo
+from .pipeline.init import init as init
+from .pipeline.report import report as report
+from .pipeline.run import run as run
+from .sky.patch import Patch as Patch
+from .sky.patch import TangentPlane as TangentPlane
+from .sky.shear import ShearMaps as ShearMaps
+from .sky.shear import kaiser_squires as kaiser_squires
+from .theory.cosmology import Cosmology as Cosmology
+from .theory.kernels import lensing_kernels as lensing_kernels
+from .theory.sources import Sources as Sources
+from .theory.spectra import limber_spectra as limber_spectra
+
+__version__: str

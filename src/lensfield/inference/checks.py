@@ -1,0 +1,133 @@
+"""Checks of the data against the model: E and B spectra, signs, and the fit's quality."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from scipy import fft, stats
+
+from lensfield.arrays import Array
+from lensfield.model.gaussian import embedding_grid, sky_period
+from lensfield.model.noise import noise_variance
+from lensfield.model.response import mode_covariance, pixel_response, pixel_variance
+from lensfield.model.systematics import Systematics
+from lensfield.sky.bandpowers import band_means, eb_band_powers, skewness
+from lensfield.sky.fourier import band_weights, shear_kernels, wave_vectors
+from lensfield.sky.shear import ShearMaps, kaiser_squires
+
+FALSE_ALARM = 1e-3
+_BANDS = 10
+_LEAST_MODES = 20  # in a band, for its error to be about Gaussian
+
+
+@dataclass(frozen=True, eq=False)
+class BandPowers:
+    """Noise-subtracted spectra at `ell`, shaped ([E, B], bin, band).
+
+    `theory` is the model's expectation of `measured`, with pixel window, aliases and mask. `error` is its
+    Gaussian scatter. `flipped` is what would be measured with the sign of e2 changed.
+    """
+
+    ell: Array
+    measured: Array
+    flipped: Array
+    theory: Array
+    error: Array
+    modes: Array
+
+    def e_minus_b(self, power: Array) -> float:
+        """By how many standard deviations of pure noise the E `power` exceeds the B power."""
+        template = (self.theory[0] - self.theory[1]) / self.error[1]
+        return float(
+            np.sum(template * (power[0] - power[1]) / self.error[1]) / np.sqrt(2 * np.sum(template**2))
+        )
+
+    def b_mode_p_value(self) -> float:
+        """The chance of B modes at least as far from the model's as these."""
+        used = self.modes >= _LEAST_MODES
+        # A band's power is chi^2 distributed; its cube root is close to Gaussian.
+        relative = 1 + ((self.measured - self.theory) / self.error)[1] * np.sqrt(2 / self.modes)
+        deviation = (np.cbrt(relative) - 1 + 2 / (9 * self.modes)) * np.sqrt(4.5 * self.modes)
+        return float(stats.chi2.sf(np.sum(deviation[used] ** 2), used.sum())) if used.any() else 1.0
+
+
+def band_powers(maps: ShearMaps, spectra: Array, systematics: Systematics) -> BandPowers:
+    """Each bin's E and B spectra, beside those that `spectra` predict."""
+    shape, pixel = maps.patch.shape, maps.mean_pixel
+    period = sky_period(shape, systematics.margin)
+    grid = embedding_grid(shape, period)
+    variance = noise_variance(maps, spectra, systematics)
+    weight = 1 / (variance + pixel_variance(spectra, pixel)[:, None, None])
+    lowest = min(4 * np.pi / np.sqrt(np.prod(shape)), np.pi / 2)
+    bands = band_weights(grid, 1.0, np.geomspace(lowest, np.pi, _BANDS + 1))
+    bands = bands[bands.any(axis=(1, 2))]
+    counts, norm = bands.sum(axis=(1, 2)), np.square(weight).sum(axis=(1, 2))
+
+    # The expected power of a weighted map is the transform of its correlations times the weight's own.
+    response = pixel_response(grid, period, pixel, systematics)
+    autos = np.einsum("iil->il", spectra)[:, None, None].astype(np.float32)
+    signal = np.array([_mode_covariance(response, auto) for auto in autos]).mT
+    overlap = fft.irfft2(np.abs(fft.rfft2(weight, grid)) ** 2, grid) / norm[:, None, None]
+    coupled = fft.rfft2(fft.irfft2(signal, grid) * overlap[:, None, None].astype(np.float32)).real
+    cos, sin = shear_kernels(*wave_vectors(grid, 1.0))
+    directions = np.array([[cos, sin], [-sin, cos]])
+    theory = band_means(np.einsum("eayx,ebyx,iabyx->eiyx", directions, directions, coupled), bands)
+
+    noise = (np.sum(weight**2 * np.where(maps.mask, variance, 0), axis=(1, 2)) / norm)[:, None]
+    modes = counts * (norm**2 / np.sum(weight**4, axis=(1, 2)))[:, None] / np.prod(grid)
+    measured, flipped = (
+        eb_band_powers(m.shear, weight, bands, grid) - noise for m in (maps, maps.flipped(e2=True))
+    )
+    ell = band_means(np.hypot(*wave_vectors(grid, pixel)), bands)
+    error = (theory + noise) * np.sqrt(2 / modes)
+    return BandPowers(
+        ell, measured * pixel**2, flipped * pixel**2, theory * pixel**2, error * pixel**2, modes
+    )
+
+
+_mode_covariance = jax.jit(mode_covariance)
+
+
+def map_skewness(maps: ShearMaps) -> tuple[float, float]:
+    """The skewness of the lightly smoothed Kaiser-Squires E map, summed over bins, and its Gaussian scatter."""
+    e_maps = kaiser_squires(maps, max(1.0, maps.patch.pixel_arcmin / 2))[0]
+    weight = 1 / np.array([np.median(variance[np.isfinite(variance)]) + 1e-6 for variance in maps.variance])
+    return skewness(np.tensordot(weight, e_maps, 1), maps.mask.any(axis=0))
+
+
+def chi2_p_value(chi2: float, degrees_of_freedom: int) -> float:
+    """The chance of a chi^2 this far from its mean, on either side."""
+    return float(2 * min(stats.chi2.sf(chi2, degrees_of_freedom), stats.chi2.cdf(chi2, degrees_of_freedom)))
+
+
+def data_warnings(maps: ShearMaps, powers: BandPowers) -> list[str]:
+    """Signs that the shapes' convention is wrong, or that they hold more than lensing."""
+    warnings = []
+    as_given, flipped = powers.e_minus_b(powers.measured), powers.e_minus_b(powers.flipped)
+    if flipped > max(4, 2 * as_given, as_given + 4):
+        warnings.append(
+            f"One shear component seems to have the wrong sign: E modes exceed B modes by {as_given:.1f} sigma "
+            f"as given, and by {flipped:.1f} sigma with one component flipped. Change flip_e2 or flip_e1."
+        )
+    elif (p_value := powers.b_mode_p_value()) < FALSE_ALARM:
+        warnings.append(
+            f"The B modes disagree with the model (p = {p_value:.1g}). Check the shape noise, additive biases "
+            "and PSF leakage: the same power may be in the E modes, and bias the parameters."
+        )
+    skew, scatter = map_skewness(maps)
+    if skew < -stats.norm.isf(FALSE_ALARM) * scatter:
+        warnings.append(
+            f"The convergence has a negative skewness ({skew:.2f} +- {scatter:.2f}), so its peaks point down. "
+            "The map is probably upside down in sign: change both flip_e1 and flip_e2."
+        )
+    return warnings
+
+
+def fit_warnings(chi2: float, degrees_of_freedom: int) -> list[str]:
+    """A warning if the data scatter more or less than the model allows."""
+    if chi2_p_value(chi2, degrees_of_freedom) >= FALSE_ALARM:
+        return []
+    return [
+        f"The fit is poor: chi^2 per degree of freedom is {chi2 / degrees_of_freedom:.3f}, where "
+        f"1 +- {np.sqrt(2 / degrees_of_freedom):.3f} is expected. Check the shape noise and the priors."
+    ]

@@ -1,0 +1,118 @@
+"""From the configuration to the survey: its sources and its shear maps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lensfield.arrays import Array
+from lensfield.catalog.calibration import Calibration
+from lensfield.catalog.pixelise import PixelisedCatalog, mean_shapes, pixelise
+from lensfield.catalog.presets import PRESETS
+from lensfield.catalog.selection import NOT_FINITE, Selection
+from lensfield.errors import LensfieldError
+from lensfield.files.catalogs import has_column, read_catalog
+from lensfield.files.maps import read_shear_maps
+from lensfield.files.sources import read_sources
+from lensfield.pipeline.config import CatalogSection, Config, PatchSection, SourcesSection
+from lensfield.progress import Progress, silent
+from lensfield.sky.patch import Patch, TangentPlane
+from lensfield.sky.shear import ShearMaps
+from lensfield.theory.sources import Sources
+
+DEFAULT_PIXEL_ARCMIN = 3.0
+_METACAL_STEP = 0.02  # between the positively and the negatively sheared images
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """The shear `maps`, the `catalog` that they came from if they did, and `warnings` about reading it."""
+
+    maps: ShearMaps
+    catalog: PixelisedCatalog | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def load_sources(section: SourcesSection) -> Sources:
+    """The tomographic bins that a `sources` section describes."""
+    if section.planes is not None:
+        return Sources.planes(section.planes)
+    return read_sources(section.file or [], table=section.table, tracers=section.tracers, z_at=section.z_at)
+
+
+def build_patch(section: PatchSection, pixel_arcmin: float) -> Patch:
+    """The whole number of pixels nearest to the rectangle that `section` describes."""
+    ny, nx = (max(1, round(60 * side / pixel_arcmin)) for side in (section.height_deg, section.width_deg))
+    return Patch((ny, nx), pixel_arcmin, TangentPlane(section.ra % 360, section.dec))
+
+
+def load_shear(config: Config, progress: Progress = silent) -> Observation:
+    """The shear maps of the configuration's `catalog` or `shear_maps`."""
+    if config.catalog is not None and config.shear_maps is None:
+        catalog = _pixelised(config.catalog, config.pixel_arcmin or DEFAULT_PIXEL_ARCMIN, progress)
+        count = catalog.dropped.get(NOT_FINITE)
+        return Observation(
+            catalog.maps, catalog, (f"Dropped {count:,} row(s) with {NOT_FINITE}.",) if count else ()
+        )
+    if (section := config.shear_maps) is not None and config.catalog is None:
+        return Observation(
+            read_shear_maps(section.file, config.pixel_arcmin).flipped(section.flip_e1, section.flip_e2)
+        )
+    raise LensfieldError("The configuration needs either a `catalog` or `shear_maps`, and not both.")
+
+
+def _pixelised(section: CatalogSection, pixel_arcmin: float, progress: Progress) -> PixelisedCatalog:
+    cuts = PRESETS[section.preset].cuts if section.preset else {}
+    select = {name: value for name, value in cuts.items() if has_column(section.file, name, section.table)}
+    select |= section.select
+    # Columns to select on get names of their own, which cannot clash with lensfield's.
+    selection = Selection(
+        z_edges=section.z_edges,
+        bin_labels=section.bin_labels,
+        select={f"the column {name}": value for name, value in select.items()},
+    )
+    columns = {key: name for key, name in section.columns.items() if name is not None}
+    if section.columns or select:
+        found = [
+            name
+            for name in ("weight", "bin")
+            if not section.columns and has_column(section.file, name, section.table)
+        ]
+        columns = (
+            {name: name for name in ("ra", *found)}
+            | columns
+            | dict(zip(selection.select, select, strict=True))
+        )
+    table, rows, response = section.table, section.rows, section.calibration.selection_response
+    if section.preset == "des_y3":
+        if has_column(section.file, "index/select", table):
+            table, rows = table or "unsheared", rows or "index/select"
+        if response is None:
+            response = _selection_response(section, columns, selection).tolist()
+    flips = {"flip_e1": section.flip_e1, "flip_e2": section.flip_e2}
+    return pixelise(
+        read_catalog(section.file, columns, table=table, rows=rows),
+        build_patch(section.patch, pixel_arcmin) if section.patch else pixel_arcmin,
+        selection=selection,
+        calibration=Calibration(
+            **dict(section.calibration) | flips | {"selection_response": response or 0.0}
+        ),
+        shape_noise=section.shape_noise,
+        progress=progress,
+    )
+
+
+def _selection_response(section: CatalogSection, columns: dict[str, str], selection: Selection) -> Array:
+    """Half the trace of metacalibration's R_s: unsheared shapes under sheared selections and weights."""
+    if not has_column(section.file, "index/select_1p", section.table):
+        raise LensfieldError(
+            f"{section.file.name} lacks the sheared selections (index/select_1p, ...) from which DES's selection "
+            "response comes. Give it per bin as calibration.selection_response, or as 0 if R11 and R22 hold it."
+        )
+    unsheared = {key: f"unsheared/{columns.get(key, key)}" for key in ("ra", "dec", "e1", "e2")}
+    used = {key: name for key, name in columns.items() if key not in ("R11", "R22")} | unsheared
+
+    def mean(step: str) -> Array:
+        chunks = read_catalog(section.file, used, table=f"sheared_{step}", rows=f"index/select_{step}")
+        return mean_shapes(chunks, selection)
+
+    return np.mean([mean(f"{a + 1}p")[a] - mean(f"{a + 1}m")[a] for a in (0, 1)], axis=0) / _METACAL_STEP

@@ -1,0 +1,42 @@
+"""What every section of the configuration shares: no unknown keys, and paths from the file's folder."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+
+
+def _resolve(path: Path, info: ValidationInfo) -> Path:
+    return ((info.context or {}).get("folder", Path()) / path.expanduser()).resolve()
+
+
+FilePath = Annotated[Path, AfterValidator(_resolve)]
+
+
+def refuse_unknown(keys: Iterable[Any], known: Iterable[str]) -> None:
+    """Raise an error that suggests the nearest known key, if any of `keys` is unknown."""
+    by_folded = {name.casefold(): name for name in known}
+    for key in keys:
+        if key not in by_folded.values():
+            nearest = difflib.get_close_matches(str(key).casefold(), by_folded, n=1, cutoff=0.5)
+            hint = (
+                f"Did you mean {by_folded[nearest[0]]!r}?"
+                if nearest
+                else f"Known keys: {', '.join(by_folded.values())}."
+            )
+            raise ValueError(f"unknown key {key!r}. {hint}")
+
+
+class Section(BaseModel):
+    """A frozen group of settings."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            refuse_unknown(values, cls.model_fields)
+        return {} if values is None else values

@@ -1,0 +1,34 @@
+# A lensfield configuration. Set the two file names, then: lensfield run <this file>
+# Relative paths start from this file's folder. Bins are counted from 1.
+
+output: runs/field1
+seed: 0
+
+# Flat, with massless neutrinos. nonlinear: takahashi, mead2020, mead2020_feedback or linear.
+cosmology: {Omega_m: 0.279, Omega_b: 0.046, h: 0.7, n_s: 0.97, sigma8: 0.82, nonlinear: takahashi}
+
+# n(z): text (z, then a column per bin), a list of such files, a two-point FITS file or SACC.
+sources: {file: nz.txt}           # or {planes: [0.6, 1.0]}
+
+catalog:
+  file: shapes.fits               # FITS, HDF5, Parquet or CSV
+  # preset: hsc_y3                # or hsc_y1, des_y3, kids_1000, in place of columns and flips
+  columns: {ra: ra, dec: dec, e1: e1, e2: e2, weight: weight, bin: zbin}   # weight and bin are optional
+  # z_edges: [0.3, 0.6, 0.9]      # with a column z in place of bin
+  flip_e1: false                  # from the file's convention to TreeCorr's (x West, y North)
+  flip_e2: false
+  # calibration: {m: 0.0, c1: 0.0, c2: 0.0}   # g = (e - c) / (1 + m); one value, or one per bin
+  # shape_noise: 0.26             # per component; measured from the catalog unless given
+  # patch: {ra: 150.1, dec: 2.2, width_deg: 8, height_deg: 5}   # cut this from a wider catalog
+
+# shear_maps: {file: shear.fits}  # ready-made maps, in place of a catalog
+
+pixel_arcmin: 3.0
+model: gaussian
+infer: [A]                        # one amplitude per bin: C_ij -> A_i A_j C_ij
+# priors: {A: [0.5, 1.5]}         # uniform; A_1, A_2, ... set single bins
+
+# maps: {oversample: 2}           # posterior maps on a finer grid
+
+# All are handled by default. Turn one off only to study the bias that it causes.
+# systematics: {pixel_window: true, aliasing: true, margin: true, density_noise: true}
