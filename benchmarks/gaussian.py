@@ -10,9 +10,9 @@ import multiprocessing
 import time
 
 import numpy as np
-from recipe import TARGET_SAMPLES, gaussian_recipe, run_nuts
+from recipe import MARGIN, TARGET_SAMPLES, gaussian_recipe, run_nuts
 
-from lensfield import ELL, Patch, amplitudes, gaussian_posterior, limber_spectra, matter_table
+from lensfield import ELL, Patch, Systematics, amplitudes, gaussian_posterior, limber_spectra, matter_table
 from lensfield.mocks.fields import gaussian_skies
 from lensfield.mocks.survey import HSC_DENSITY, hsc_like_sources, mock_maps
 
@@ -53,6 +53,9 @@ def main():
     print(f"  A = {posterior.mean} +- {posterior.sd}; scatter of the mean between seeds {scatter} sd")
     if options.draws:
         chain = in_fresh_process(baseline, maps, spectra, options.draws)
+        same = gaussian_posterior(
+            maps, amplitudes(spectra), systematics=Systematics(aliasing=1.6, margin=MARGIN)
+        )
         print(
             f"NUTS: {chain.seconds_to_target:.0f} s to {TARGET_SAMPLES} effective samples\n"
             f"  warm-up {chain.warmup_seconds:.0f} s, {chain.warmup_gradients} gradients; then "
@@ -60,6 +63,7 @@ def main():
             f"{chain.sampling_gradients / chain.effective_samples:.0f} gradients each, "
             f"{1e3 * chain.sampling_seconds / chain.sampling_gradients:.2f} ms per gradient\n"
             f"  A = {chain.amplitudes.mean(axis=0)} +- {chain.amplitudes.std(axis=0)}\n"
+            f"  lensfield with the recipe's margin and aliasing: {same.mean} +- {same.sd}\n"
             f"ratio: {chain.seconds_to_target / seconds:.0f}"
         )
 

@@ -57,7 +57,7 @@ def _keep_compilations() -> None:
 
     from lensfield.files.cache import compilation_folder
 
-    if jax.config.jax_compilation_cache_dir is None and (folder := compilation_folder()):
+    if jax.config.values["jax_compilation_cache_dir"] is None and (folder := compilation_folder()):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 

@@ -28,7 +28,7 @@ _STEP = "Reading the catalog"
 
 @dataclass(frozen=True, eq=False)
 class PixelisedCatalog:
-    """The `maps`; each bin's number of galaxies and shape noise per component; and rows `dropped`, by reason."""
+    """The `maps`, each bin's `galaxies` and `shape_noise` per component, and rows `dropped`, by reason."""
 
     maps: ShearMaps
     galaxies: Array

@@ -18,13 +18,13 @@ from lensfield.theory.sources import Sources
 
 CellPoint = Literal["centres", "lower_edges", "upper_edges"]
 
-_REDSHIFT = re.compile(
-    r"(z|redshift|bin)[ _-]?(mid|cent(re|er)|mean|low(er)?|lo|min|left|start|high|hi|max|upper|right|end)|z|redshift"
-)
 _EDGES: dict[CellPoint, str] = {
     "lower_edges": "low|lower|lo|min|left|start",
     "upper_edges": "high|hi|max|upper|right|end",
 }
+_REDSHIFT = re.compile(
+    rf"z|redshift|(z|redshift|bin)[ _-]?(mid|centre|center|mean|{'|'.join(_EDGES.values())})"
+)
 
 
 def read_sources(

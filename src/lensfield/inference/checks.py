@@ -89,10 +89,10 @@ _mode_covariance = jax.jit(mode_covariance)
 
 
 def map_skewness(maps: ShearMaps) -> tuple[float, float]:
-    """The skewness of the lightly smoothed Kaiser-Squires E map, summed over bins, and its Gaussian scatter."""
+    """The skewness of the smoothed Kaiser-Squires E map, summed over bins, and its Gaussian scatter."""
     e_maps = kaiser_squires(maps, max(1.0, maps.patch.pixel_arcmin / 2))[0]
     weight = 1 / np.array([np.median(variance[np.isfinite(variance)]) + 1e-6 for variance in maps.variance])
-    return skewness(np.tensordot(weight, e_maps, 1), maps.mask.any(axis=0))
+    return skewness(np.tensordot(weight, e_maps, 1), maps.mask.sum(axis=0) > 0)
 
 
 def chi2_p_value(chi2: float, degrees_of_freedom: int) -> float:
@@ -106,19 +106,20 @@ def data_warnings(maps: ShearMaps, powers: BandPowers) -> list[str]:
     as_given, flipped = powers.e_minus_b(powers.measured), powers.e_minus_b(powers.flipped)
     if flipped > max(4, 2 * as_given, as_given + 4):
         warnings.append(
-            f"One shear component seems to have the wrong sign: E modes exceed B modes by {as_given:.1f} sigma "
-            f"as given, and by {flipped:.1f} sigma with one component flipped. Change flip_e2 or flip_e1."
+            "One shear component seems to have the wrong sign: E modes exceed B modes by "
+            f"{as_given:.1f} sigma as given, and by {flipped:.1f} sigma with one component flipped. "
+            "Change flip_e2 or flip_e1."
         )
     elif (p_value := powers.b_mode_p_value()) < FALSE_ALARM:
         warnings.append(
-            f"The B modes disagree with the model (p = {p_value:.1g}). Check the shape noise, additive biases "
-            "and PSF leakage: the same power may be in the E modes, and bias the parameters."
+            f"The B modes disagree with the model (p = {p_value:.1g}). Check the shape noise, additive "
+            "biases and PSF leakage: the same power may be in the E modes, and bias the parameters."
         )
     skew, scatter = map_skewness(maps)
     if skew < -stats.norm.isf(FALSE_ALARM) * scatter:
         warnings.append(
-            f"The convergence has a negative skewness ({skew:.2f} +- {scatter:.2f}), so its peaks point down. "
-            "The map is probably upside down in sign: change both flip_e1 and flip_e2."
+            f"The convergence has a negative skewness ({skew:.2f} +- {scatter:.2f}), so its peaks point "
+            "down. Its sign is probably wrong: change both flip_e1 and flip_e2."
         )
     return warnings
 

@@ -114,7 +114,8 @@ def gaussian_posterior(
     target = importance.Target(whittle, low, high)
     proposal = importance.adapt(target, proposal, rng)
 
-    points, scores, error = np.empty((0, len(low))), [], np.inf
+    points, error = np.empty((0, len(low))), np.inf
+    scores: list[Array] = []
     while len(points) < least_points or (error > tolerance and points.size < _MAX_GRADIENT_ENTRIES):
         # Two points set the posterior's place; later rounds grow with the points so far.
         count = 2 if len(points) == 0 else max(2, len(points) // 4 * 2, (least_points - len(points)) // 2 * 2)

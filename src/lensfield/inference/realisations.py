@@ -173,9 +173,11 @@ def gaussian_maps(
             error, control = np.asarray(sky) - wiener(data), np.asarray(control)
             products += error**2, error * control, control**2
         variance = np.broadcast_to(np.asarray(operators.control_variance)[:, None, None], mean.shape)
-        return _Sums(mean, mean**2, *products / per_point, variance), mean + error
+        rr, rc, cc = products / per_point
+        return _Sums(mean, mean**2, rr, rc, cc, variance), mean + error
 
-    total, samples = np.zeros(()), []
+    total = np.zeros(())
+    samples: list[Array] = []
     for done, (sums, sample) in enumerate(thread_map(at_point, points, rng.spawn(len(points))), start=1):
         total = total + np.array(sums) / len(points)
         samples = [*samples, sample][:KEPT_SAMPLES]

@@ -33,7 +33,7 @@ def _log_likelihood(
 
 @dataclass(frozen=True, eq=False)
 class Whittle:
-    """-2 ln L = sum over bands of `modes` ln det C + tr(C^-1 `power`), with C = `response` spectra + `noise`."""
+    """-2 ln L = sum_bands `modes` ln det C + tr(C^-1 `power`), where C = `response` spectra + `noise`."""
 
     parameters: Parameters
     grid: tuple[int, int]

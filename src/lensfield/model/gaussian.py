@@ -15,7 +15,7 @@ import numpy as np
 
 from lensfield.arrays import Array
 from lensfield.errors import LensfieldError
-from lensfield.model.modes import convolve, grid_of, invert, multiply, multiplicity, to_modes
+from lensfield.model.modes import convolve, grid_of, invert, multiplicity, multiply, to_modes
 from lensfield.model.noise import noise_variance
 from lensfield.model.response import Response, mode_covariance, pixel_response, pixel_variance
 from lensfield.model.systematics import Systematics
@@ -53,7 +53,7 @@ def sky_period(shape: tuple[int, int], margin: float) -> tuple[float, float]:
     return fast_shape((ny, nx)) if margin else (ny, nx + nx % 2)
 
 
-def embedding_grid(shape: tuple[int, int], period: tuple[float, float]) -> tuple[int, int]:
+def embedding_grid(shape: tuple[int, int], period: tuple[float, float] | Array) -> tuple[int, int]:
     """The smallest fast grid that holds every lag between the patch's pixels."""
     ny, nx = np.minimum(fast_shape((2 * shape[0], 2 * shape[1])), period)
     return int(ny), int(nx)
@@ -93,7 +93,7 @@ def covariance(model: GaussianModel, spectra: jax.Array) -> Covariance:
 
 
 class _State(NamedTuple):
-    count: jax.Array
+    steps: jax.Array
     x: jax.Array
     residual: jax.Array
     direction: jax.Array
@@ -111,13 +111,13 @@ def _conjugate_gradients(
         direction = guess + norm / state.norm * state.direction
         image = convolve(operators.signal, direction) + model.noise * direction
         length = jnp.where(norm == 0, 0, norm / jnp.sum(direction * image))
-        target = jnp.where(state.count == 0, tolerance**2 * norm, state.target)
+        target = jnp.where(state.steps == 0, tolerance**2 * norm, state.target)
         x, residual = state.x + length * direction, state.residual - length * image
-        return _State(state.count + 1, x, residual, direction, norm, target)
+        return _State(state.steps + 1, x, residual, direction, norm, target)
 
     zero = jnp.zeros_like(b)
     start = _State(jnp.int32(0), zero, b, zero, jnp.float32(1), jnp.float32(0))
-    end = jax.lax.while_loop(lambda now: (now.norm > now.target) & (now.count < MAX_ITERATIONS), step, start)
+    end = jax.lax.while_loop(lambda now: (now.norm > now.target) & (now.steps < MAX_ITERATIONS), step, start)
     return end.x, (end.norm <= end.target) & (end.norm >= 0)
 
 
@@ -160,7 +160,7 @@ def score(
     operators: Covariance,
     x: jax.Array,
     probes: Array,
-    solved: jax.Array,
+    solved: Array,
     observed_spectra: Array,
 ) -> Array:
     """The log likelihood's gradient with respect to the spectra: (x^T dS x - tr(C^-1 dS)) / 2, x = C^-1 d.

@@ -63,7 +63,7 @@ class CalibrationSection(Section):
 
 class PatchSection(Section):
     ra: float = 0.0
-    dec: float = Field(0.0, ge=-90, le=90)
+    dec: float = Field(default=0.0, ge=-90, le=90)
     width_deg: Positive = 8.0
     height_deg: Positive = 5.0
 
@@ -94,7 +94,7 @@ class CatalogSection(Section):
             if isinstance(values.get(key), Mapping):
                 merged[key] = preset[key] | dict(values[key])
         # Binning by the other kind of column replaces the preset's.
-        own = values.get("columns") if isinstance(values.get("columns"), Mapping) else {}
+        own = values["columns"] if isinstance(values.get("columns"), Mapping) else {}
         for chosen, column, key in (("z", "bin", "bin_labels"), ("bin", "z", "z_edges")):
             if own.get(chosen) and column not in own:
                 merged |= {"columns": merged["columns"] | {column: None}, key: values.get(key)}
@@ -123,14 +123,13 @@ class SystematicsSection(Section):
         def amount(setting: float | bool, off: float) -> float:
             return (math.inf if setting else off) if isinstance(setting, bool) else setting
 
-        return Systematics(
-            **dict(self) | {"aliasing": amount(self.aliasing, 1), "margin": amount(self.margin, 0)}
-        )
+        amounts: dict[str, Any] = {"aliasing": amount(self.aliasing, 1), "margin": amount(self.margin, 0)}
+        return Systematics(**dict(self) | amounts)
 
 
 class MapsSection(Section):
-    oversample: int = Field(1, ge=1, le=8)
-    draws: int | None = Field(None, ge=8, le=100_000)
+    oversample: int = Field(default=1, ge=1, le=8)
+    draws: int | None = Field(default=None, ge=8, le=100_000)
 
 
 class Config(Section):
@@ -144,7 +143,7 @@ class Config(Section):
     shear_maps: ShearMapsSection | None = None
     pixel_arcmin: Positive | None = None
     model: Literal["gaussian"] = "gaussian"
-    infer: Annotated[list[Literal["A"]], BeforeValidator(_listed), Field(min_length=1)] = ["A"]
+    infer: Annotated[tuple[Literal["A"], ...], BeforeValidator(_listed), Field(min_length=1)] = ("A",)
     priors: dict[str, tuple[float, float]] = Field(default_factory=dict)
     systematics: SystematicsSection = SystematicsSection()
     tolerance: float = Field(0.04, ge=0.002, le=1)

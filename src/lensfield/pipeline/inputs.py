@@ -1,6 +1,7 @@
 """From the configuration to the survey: its sources and its shear maps."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -88,7 +89,7 @@ def _pixelised(section: CatalogSection, pixel_arcmin: float, progress: Progress)
             table, rows = table or "unsheared", rows or "index/select"
         if response is None:
             response = _selection_response(section, columns, selection).tolist()
-    flips = {"flip_e1": section.flip_e1, "flip_e2": section.flip_e2}
+    flips: dict[str, Any] = {"flip_e1": section.flip_e1, "flip_e2": section.flip_e2}
     return pixelise(
         read_catalog(section.file, columns, table=table, rows=rows),
         build_patch(section.patch, pixel_arcmin) if section.patch else pixel_arcmin,
@@ -105,8 +106,9 @@ def _selection_response(section: CatalogSection, columns: dict[str, str], select
     """Half the trace of metacalibration's R_s: unsheared shapes under sheared selections and weights."""
     if not has_column(section.file, "index/select_1p", section.table):
         raise LensfieldError(
-            f"{section.file.name} lacks the sheared selections (index/select_1p, ...) from which DES's selection "
-            "response comes. Give it per bin as calibration.selection_response, or as 0 if R11 and R22 hold it."
+            f"{section.file.name} lacks the sheared selections (index/select_1p, ...) from which DES's "
+            "selection response comes. Give it per bin as calibration.selection_response, or as 0 if R11 "
+            "and R22 hold it."
         )
     unsheared = {key: f"unsheared/{columns.get(key, key)}" for key in ("ra", "dec", "e1", "e2")}
     used = {key: name for key, name in columns.items() if key not in ("R11", "R22")} | unsheared

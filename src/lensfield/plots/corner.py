@@ -44,7 +44,7 @@ def corner_figure(
         "hspace": 0.06,
     }
     grid = figure.add_gridspec(len(names), len(names), **spacing)
-    for row, column in zip(*np.tril_indices(len(names)), strict=True):
+    for row, column in np.transpose(np.tril_indices(len(names))).tolist():
         axes, x, y = figure.add_subplot(grid[row, column]), names[column], names[row]
         if row == column:
             density = samples.get1DDensity(x)

@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib as mpl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 INK, MUTED, BLUE, ORANGE = "#1d2433", "#6b7386", "#2459a8", "#d9661f"
 BIN_COLOURS = [BLUE, ORANGE, "#2e8b6f", "#8a4fb0", "#c23a56", "#8a7a1e", "#2a9bb8", "#6b7386"]
@@ -28,7 +29,7 @@ def figure_style() -> AbstractContextManager[None]:
         "axes.titlesize": 9.5,
         "axes.edgecolor": MUTED,
         "axes.linewidth": 0.7,
-        "axes.prop_cycle": mpl.cycler(color=BIN_COLOURS),
+        "axes.prop_cycle": cycler(color=BIN_COLOURS),
         "legend.frameon": False,
         "text.usetex": False,
         **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], INK),

@@ -37,11 +37,11 @@ def run_report(
 ) -> str:
     """The page for a run's `summary`, posterior.nc `tree`, `kappa` images on `patch`, and input `data`."""
     parameters, smoothing = summary["parameters"], max(2.0, 1.5 * data.patch.pixel_arcmin)
-    draws = {name: tree["posterior"][name].values.ravel() for name in parameters}
+    draws = {name: tree["posterior"].dataset[name].values.ravel() for name in parameters}
     priors = {name: entry["prior"] for name, entry in parameters.items()}
     truth = {name: entry["truth"] for name, entry in parameters.items() if "truth" in entry}
     quick_look = np.where(data.mask, kaiser_squires(data, smoothing), np.nan)
-    sources = tree["constant_data"]
+    sources = tree["constant_data"].dataset
     with figure_style():
         figures = {
             "corner": embed(corner_figure(draws, priors, truth)),

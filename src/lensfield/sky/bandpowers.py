@@ -22,7 +22,7 @@ def eb_band_powers(shear: Array, weight: Array, bands: Array, grid: tuple[int, i
 
 
 def skewness(image: Array, mask: Array) -> tuple[float, float]:
-    """The skewness of `image` inside `mask`, and its scatter for a Gaussian field of the same correlations."""
+    """The skewness of `image` inside `mask`, and its scatter for a Gaussian field like it."""
     centred = np.where(mask, image - image[mask].mean(), 0)
     standard = centred / max(np.sqrt(np.mean(centred[mask] ** 2)), np.finfo(float).tiny)
     grid = fast_shape(np.multiply(image.shape, 2))
