@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lensfield.arrays import Array
+from lensfield.inference.diagnostics import Diagnostics
 from lensfield.sky.patch import Patch
 
 
@@ -13,7 +14,8 @@ class Posterior:
     """Equally weighted `samples`, shaped (chain, draw, parameter), under priors from `low` to `high`.
 
     `chi2` is d^T C^-1 d at about the posterior mean, for `degrees_of_freedom` data. `monte_carlo_error`
-    is that of the means, in units of their standard deviations.
+    is that of the means, in units of their standard deviations. Markov chains come with `diagnostics`, and
+    their `chi2` is the posterior mean of that of the data about the sampled shear.
     """
 
     names: tuple[str, ...]
@@ -24,6 +26,7 @@ class Posterior:
     degrees_of_freedom: int
     monte_carlo_error: float
     warnings: tuple[str, ...] = ()
+    diagnostics: Diagnostics | None = None
 
     @property
     def draws(self) -> Array:
