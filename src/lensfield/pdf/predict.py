@@ -24,6 +24,12 @@ RADIUS_RANGE_ARCMIN = (2.0, 120.0)
 TOLERANCE_RANGE = (1e-8, 1e-2)
 MAX_BINS = 100
 
+VALIDITY = (
+    "Against N-body maps at radii of 15 to 20 arcmin, this theory's variance holds to 3%, but its skewness "
+    "is too small: by a factor of 1.4 to 2 for the aperture mass. Trust the density within two standard "
+    "deviations; the real tails are heavier."
+)
+
 
 def predict_pdf(
     matter: MatterTable,
@@ -50,13 +56,9 @@ def predict_pdf(
     radii.
     """
     aperture = aperture if isinstance(aperture, Aperture) else Aperture(aperture)
-    _check_radius(aperture)
-    if not TOLERANCE_RANGE[0] <= tolerance <= TOLERANCE_RANGE[1]:
-        raise LensfieldError("tolerance must lie between {:g} and {:g}.".format(*TOLERANCE_RANGE))
-    numbers = tuple(range(1, sources.n_bins + 1))
+    numbers = range(1, sources.n_bins + 1)
     rows = bin_rows(numbers, numbers if bins is None else bins)
-    if len(rows) > MAX_BINS:
-        raise LensfieldError(f"{len(rows)} bins were asked for, and the limit is {MAX_BINS}. Select fewer.")
+    check_settings(aperture, len(rows), tolerance)
     matrix = _mixing_matrix(matter, sources, nulled)[rows]
     noise = matrix * _noise_sigma(noise_variance, sources.n_bins)
 
@@ -82,7 +84,12 @@ def predict_pdf(
     )
 
 
-def _check_radius(aperture: Aperture) -> None:
+def check_settings(aperture: Aperture, n_bins: int, tolerance: float) -> None:
+    """Refuse what `predict_pdf` cannot do, before any spectrum is computed."""
+    if not TOLERANCE_RANGE[0] <= tolerance <= TOLERANCE_RANGE[1]:
+        raise LensfieldError("tolerance must lie between {:g} and {:g}.".format(*TOLERANCE_RANGE))
+    if n_bins > MAX_BINS:
+        raise LensfieldError(f"{n_bins} bins were asked for, and the limit is {MAX_BINS}. Select fewer.")
     low, high = RADIUS_RANGE_ARCMIN
     high /= aperture.radii[-1] / aperture.radii[0]
     if not low <= aperture.radius_arcmin <= high:
