@@ -14,9 +14,11 @@ from .model.parameters import Parameters as Parameters
 from .model.parameters import amplitudes as amplitudes
 from .model.response import ELL as ELL
 from .model.systematics import Systematics as Systematics
+from .pdf.predict import predict_pdf as predict_pdf
 from .pipeline.config import load_config as load_config
 from .pipeline.demo import demo as demo
 from .pipeline.init import init as init
+from .pipeline.pdf import run_pdf as run_pdf
 from .pipeline.report import report as report
 from .pipeline.run import run as run
 from .sky.patch import Patch as Patch

@@ -17,6 +17,7 @@ from lensfield.errors import LensfieldError
 from lensfield.progress import Progress
 
 if TYPE_CHECKING:
+    from lensfield.pipeline.pdf import PdfResult
     from lensfield.pipeline.run import RunResult
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -92,6 +93,21 @@ def _show_run(result: "RunResult") -> None:
     out.print(f"Report: {result.output / 'report.html'}")
 
 
+def _show_pdf(result: "PdfResult") -> None:
+    summary = result.summary
+    for warning in summary["warnings"]:
+        out.print(Text.assemble(("Warning: ", "bold yellow"), warning))
+    table = Table("Bin", "Source z", "Sigma", "Skewness", box=None)
+    for number, z, sigma, skewness in zip(
+        *(summary[key] for key in ("bins", "mean_redshift", "sigma", "skewness")), strict=True
+    ):
+        table.add_row(str(number), f"{z:.3f}", f"{sigma:.3e}", f"{skewness:.3g}")
+    out.print("", table, "", summary["validity"], sep="\n")
+    if summary["density"]:
+        out.print(f"Densities: {result.output / 'points.csv'}")
+    out.print(f"Report: {result.output / 'report.html'}")
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         out.print(f"lensfield {lensfield.__version__}")
@@ -132,6 +148,15 @@ def run(config: ConfigFile, force: Force = False, resume: Resume = False) -> Non
         _keep_compilations()
         result = lensfield.run(settings, force=force, resume=resume, progress=progress)
     _show_run(result)
+
+
+@app.command()
+def pdf(config: ConfigFile, force: Force = False) -> None:
+    """Predict the joint PDF of the convergence or the aperture mass, and compare it with data."""
+    with _command() as progress:
+        settings = lensfield.load_config(config)
+        result = lensfield.run_pdf(settings, force=force, progress=progress)
+    _show_pdf(result)
 
 
 @app.command()

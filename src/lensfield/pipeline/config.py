@@ -12,6 +12,7 @@ from lensfield.catalog.presets import PRESETS
 from lensfield.catalog.selection import COLUMNS
 from lensfield.errors import LensfieldError
 from lensfield.model.systematics import Systematics
+from lensfield.pipeline.pdf_config import PdfSection
 from lensfield.pipeline.section import FilePath, Section, refuse_unknown
 from lensfield.theory.cosmology import Cosmology, NonlinearModel
 
@@ -148,6 +149,8 @@ class Config(Section):
     systematics: SystematicsSection = SystematicsSection()
     tolerance: float = Field(0.04, ge=0.002, le=1)
     maps: MapsSection = MapsSection()
+    pdf: PdfSection | None = None
+    nulling_sources: SourcesSection | None = None
 
     def to_yaml(self) -> str:
         """Every setting, defaults included, with absolute paths."""

@@ -6,6 +6,7 @@ from lensfield.files.maps import read_images, read_shear_maps
 from lensfield.files.opening import reading
 from lensfield.files.output import output_folder, read_summary
 from lensfield.files.results import read_posterior
+from lensfield.pipeline.pdf import render_pdf_report
 from lensfield.plots.run_report import run_report
 
 
@@ -29,7 +30,7 @@ def render_run_report(results: Path, target: Path) -> None:
 def report(folder: str | Path) -> Path:
     """Write the report of the results in `folder` again, and return its path."""
     folder = Path(folder)
-    read_summary(folder)
+    render = render_pdf_report if read_summary(folder).get("command") == "pdf" else render_run_report
     with output_folder(folder, [], overwrite=True, keep=True) as staging:
-        render_run_report(folder, staging)
+        render(folder, staging)
     return folder / "report.html"

@@ -32,3 +32,12 @@ infer: [A]                        # one amplitude per bin: C_ij -> A_i A_j C_ij
 
 # All are handled by default. Turn one off only to study the bias that it causes.
 # systematics: {pixel_window: true, aliasing: true, margin: true, density_noise: true}
+
+pdf:                              # read by `lensfield pdf`, which needs only this and the sources
+  statistic: convergence          # or aperture_mass: kappa(< 2 radius) - kappa(< radius)
+  radius_arcmin: 15
+  nulled: true
+  # bins: [3, 4, 5]               # chosen after nulling; all by default
+  # points: points.txt            # rows of values at which to give the joint density
+  # noise: {galaxies_per_arcmin2: 3.0, shape_noise: 0.26}   # per bin; none by default
+  # observed_shear: true          # compare with the catalog's aperture mass
