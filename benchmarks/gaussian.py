@@ -6,10 +6,10 @@ Each side runs in a fresh process, so compilation counts on both. Imports and CA
 """
 
 import argparse
-import multiprocessing
 import time
 
 import numpy as np
+from measure import in_fresh_process
 from recipe import MARGIN, TARGET_SAMPLES, gaussian_recipe, run_nuts
 
 from lensfield import ELL, Patch, Systematics, amplitudes, gaussian_posterior, limber_spectra, matter_table
@@ -32,11 +32,6 @@ def ours(maps, spectra, seed):
 
 def baseline(maps, spectra, draws):
     return run_nuts(*gaussian_recipe(maps, ELL, spectra), draws)
-
-
-def in_fresh_process(function, *arguments):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
 
 
 def main():

@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 from lensfield.arrays import Array
 from lensfield.catalog.calibration import MEAN_COLUMNS, Calibration, PerBin, correction, per_bin
 from lensfield.catalog.selection import MAX_BINS, Selection
-from lensfield.catalog.sums import PixelSums
+from lensfield.catalog.sums import PixelSums, Terms, galaxy_terms
 from lensfield.errors import LensfieldError
 from lensfield.progress import Progress, silent
 from lensfield.sky.patch import Patch, TangentPlane, check_pixel, sin_cos
 from lensfield.sky.shear import ShearMaps
+from lensfield.threads import prefetch
 
 Columns = Mapping[str, ArrayLike]
 Catalog = Columns | Callable[[], Iterable[Columns]]
@@ -46,29 +47,40 @@ class _Census:
     dropped: Counter[str]
 
 
-def _blocks(catalog: Catalog, selection: Selection) -> Iterator[tuple[dict[str, Array], Array, Counter[str]]]:
-    for chunk in catalog() if callable(catalog) else [catalog]:
+def _blocks(catalog: Catalog, selection: Selection) -> Iterator[Columns]:
+    for chunk in prefetch(catalog()) if callable(catalog) else [catalog]:
         selection.check_columns(list(chunk))
         columns = {name: np.atleast_1d(np.asanyarray(chunk[name])) for name in chunk}
         for start in range(0, max(map(len, columns.values())), _BLOCK):
-            yield selection.apply({name: column[start : start + _BLOCK] for name, column in columns.items()})
+            yield {name: column[start : start + _BLOCK] for name, column in columns.items()}
 
 
 def _census(catalog: Catalog, selection: Selection, subtract_mean: bool) -> _Census:
-    direction, galaxies = np.zeros(3), np.zeros(MAX_BINS + 1, int)
-    sums: dict[str, Array] = {}
-    dropped: Counter[str] = Counter()
-    rows: dict[str, Array] = {}
-    for rows, slots, dropped_here in _blocks(catalog, selection):
-        dropped += dropped_here
+    def count(block: Columns) -> tuple[list[str], Counter[str], dict[str, Array]]:
+        rows, slots, dropped = selection.apply(block)
         (sin_ra, cos_ra), (sin_dec, cos_dec) = sin_cos(rows["ra"]), sin_cos(rows["dec"])
-        direction += (cos_dec * cos_ra).sum(), (cos_dec * sin_ra).sum(), sin_dec.sum()
-        galaxies += np.bincount(slots, minlength=galaxies.size)
+        totals = {
+            "direction": np.array(
+                [np.einsum("i,i", cos_dec, cos_ra), np.einsum("i,i", cos_dec, sin_ra), sin_dec.sum()]
+            ),
+            "galaxies": np.bincount(slots, minlength=MAX_BINS + 1),
+        }
         if names := [name for name in MEAN_COLUMNS[0 if subtract_mean else 2 :] if name in rows]:
             weight = np.asarray(rows.get("weight", np.ones(slots.size)), float)
             terms = {name: weight * (rows[name] ** 2 if name == "e_rms" else rows[name]) for name in names}
-            for name, term in {"weight": weight, **terms}.items():
-                sums[name] = sums.get(name, 0) + np.bincount(slots, term, galaxies.size)
+            totals |= {
+                name: np.bincount(slots, term, MAX_BINS + 1)
+                for name, term in {"weight": weight, **terms}.items()
+            }
+        return list(rows), dropped, totals
+
+    sums = {"direction": np.zeros(3), "galaxies": np.zeros(MAX_BINS + 1, int)}
+    dropped: Counter[str] = Counter()
+    columns: list[str] = []
+    for names, dropped_here, totals in map(count, _blocks(catalog, selection)):
+        columns, dropped = names, dropped + dropped_here
+        sums = {name: sums.get(name, 0) + total for name, total in totals.items()}
+    direction, galaxies = sums.pop("direction"), sums.pop("galaxies")
     if not galaxies.any():
         reasons = "; ".join(f"{count:,} rows: {reason}" for reason, count in dropped.items())
         raise LensfieldError(f"The catalog has no usable galaxy ({reasons or 'it has no rows'}).")
@@ -84,7 +96,7 @@ def _census(catalog: Catalog, selection: Selection, subtract_mean: bool) -> _Cen
     plane = TangentPlane(
         float(np.degrees(np.arctan2(y, x)) % 360), float(np.degrees(np.arctan2(z, np.hypot(x, y))))
     )
-    return _Census(plane, list(rows), first, used, means, dropped)
+    return _Census(plane, columns, first, used, means, dropped)
 
 
 def mean_shapes(catalog: Catalog, selection: Selection) -> Array:
@@ -122,15 +134,18 @@ def pixelise(
     if given is not None and given.min() < 0:
         raise LensfieldError(f"shape_noise is {shape_noise}; it cannot be negative.")
 
-    sums = PixelSums(n_bins, patch if patch is pixels else replace(patch, plane=census.plane))
-    done = 0
-    for rows, slots, _ in _blocks(catalog, selection):
-        if slots.size:
-            bins = slots - census.first_slot
-            x, y, phase = sums.patch.plane.project(rows["ra"], rows["dec"])
-            sums.add(bins, x, y, calibrate(rows, bins) * phase, rows.get("weight"))
-            done += slots.size
-            progress(_STEP, 0.4 + 0.6 * done / total)
+    patch = patch if patch is pixels else replace(patch, plane=census.plane)
+
+    def terms(block: Columns) -> Terms:
+        rows, slots, _ = selection.apply(block)
+        bins = slots - census.first_slot
+        return galaxy_terms(patch, bins, rows["ra"], rows["dec"], calibrate(rows, bins), rows.get("weight"))
+
+    sums, n_blocks = PixelSums(n_bins, patch), (total + census.dropped.total()) / _BLOCK
+    for done, block in enumerate(map(terms, _blocks(catalog, selection))):
+        sums.add(block)
+        progress(_STEP, 0.3 + 0.7 * min(done / n_blocks, 1))
+    progress(_STEP, 1.0)
     dropped = census.dropped + Counter({"outside the patch": total - int(sums.galaxies.sum())})
     maps, sigma = sums.maps(given)
     return PixelisedCatalog(maps, sums.galaxies, sigma, dict(dropped))

@@ -29,6 +29,8 @@ COLUMNS = (
 MAX_BINS = 32
 MAX_SHAPE = 8.0  # noisy estimators pass 1, but not this: it is a sentinel such as -9.99 or -99
 
+_LIMITS = {"ra": 360.0, "dec": 90.0, "c1": 1.0, "c2": 1.0} | dict.fromkeys(["e1", "e2", "m"], MAX_SHAPE)
+
 NOT_FINITE = "a missing or infinite value"
 _EDGE_TOLERANCE = 1e-6  # a float32 redshift of 0.3 is a little more than 0.3
 
@@ -84,7 +86,9 @@ class Selection:
                 np.int8(n) * (rows["bin"] == label) for n, label in enumerate(self.bin_labels, start=1)
             )
             return np.asarray(sum(matches, np.int8(-1)))
-        labels = np.nan_to_num(rows["bin"].astype(np.float32), copy=False, nan=-1, posinf=-1)
+        labels = rows["bin"].astype(np.float32)
+        if rows["bin"].dtype.kind == "f":
+            labels[~np.isfinite(labels)] = -1
         slots = labels.clip(-1, MAX_BINS).astype(np.int8)
         if (odd := (slots != labels) & (labels >= 0)).any():
             raise LensfieldError(
@@ -109,6 +113,9 @@ class Selection:
                 dropped[reason] += int(count)
                 keep[bad] = False
 
+        # Extremes that are in range prove a clean block finite too, more cheaply than a test of each value.
+        if slots.size and not self.select and slots.min() >= 0 and not _fault(rows):
+            return rows, slots.astype(np.intp), dropped
         for name, value in self.select.items():
             drop(f"{name} is not {value:g}", rows[name] != value)
         if "weight" in rows:
@@ -119,8 +126,8 @@ class Selection:
         drop("in no bin", slots < 0)
         if dropped:
             rows, slots = {name: column[keep] for name, column in rows.items()}, slots[keep]
-        if slots.size:
-            _check_values(rows)
+        if slots.size and (fault := _fault(rows)):
+            raise LensfieldError(fault)
         return rows, slots.astype(np.intp), dropped
 
 
@@ -134,24 +141,15 @@ def _numbers(name: str, column: ArrayLike) -> Array:
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
-def _check_values(rows: Mapping[str, Array]) -> None:
-    if "weight" in rows and (least := rows["weight"].min()) < 0:
-        raise LensfieldError(f"A galaxy has the negative weight {least:g}. Set it to 0 to leave it out.")
-    limits = {
-        "ra": 360.0,
-        "dec": 90.0,
-        "e1": MAX_SHAPE,
-        "e2": MAX_SHAPE,
-        "c1": 1.0,
-        "c2": 1.0,
-        "m": MAX_SHAPE,
-    }
-    for name, limit in limits.items():
-        if (
-            name in rows
-            and abs(value := max(float(rows[name].min()), float(rows[name].max()), key=abs)) > limit
-        ):
-            raise LensfieldError(
-                f"A galaxy has {name} = {value:g}, outside -{limit:g} to {limit:g}. If that marks a failed "
-                "measurement, set it to NaN or give it zero weight; otherwise check the column."
+def _fault(rows: Mapping[str, Array]) -> str | None:
+    """What is wrong with the first column that holds a value out of its range."""
+    for name, column in rows.items():
+        least, greatest, limit = float(column.min()), float(column.max()), _LIMITS.get(name, np.inf)
+        if name == "weight" and least <= 0:
+            return f"A galaxy has the negative weight {least:g}. Set it to 0 to leave the galaxy out."
+        if not (-limit <= least <= greatest <= limit and np.isfinite(greatest - least)):
+            return (
+                f"A galaxy has {name} = {max(least, greatest, key=abs):g}, outside -{limit:g} to {limit:g}. If "
+                "that marks a failed measurement, set it to NaN or give it zero weight; or check the column."
             )
+    return None

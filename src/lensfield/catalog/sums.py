@@ -1,6 +1,7 @@
 """Running sums over the galaxies in each pixel, and the shear and noise that follow from them."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,69 +13,89 @@ from lensfield.sky.shear import ShearMaps
 _LEAST_DEGREES_OF_FREEDOM = 0.5  # per occupied pixel, for shape noise to be measured
 
 
-class PixelSums:
-    """Sums of w g, w^2 g and w + i w^2, w^3 + i w^2 |g|^2 in each pixel, in pairs as complex numbers.
+class Terms(NamedTuple):
+    """Per galaxy: its bin and pixel, counted from a patch's lower corner, and what it adds there."""
 
-    A `patch` with no pixels grows to hold every galaxy, with pixel corners on its tangent point.
-    Any other keeps its shape, and galaxies outside it are left out.
-    """
+    bins: Array
+    y: Array
+    x: Array
+    shear: Array  # w g
+    weights: Array  # w + i w^2: one complex sum costs little more than a real one
+    power: Array  # w^2 |g|^2
+
+
+def galaxy_terms(
+    patch: Patch, bins: Array, ra: Array, dec: Array, shear: Array, weight: Array | None
+) -> Terms:
+    """Project galaxies with complex `shear` onto `patch`. If it has pixels, leave out those beyond them."""
+    x, y, phase = patch.plane.project(ra, dec)
+    if patch.shape == (0, 0):
+        check_radius(np.sqrt(np.max(x * x + y * y, initial=0)))
+    y, x = (
+        np.floor(u * (1 / patch.pixel) - corner).astype(np.intp)
+        for u, corner in zip((y, x), _corner(patch), strict=True)
+    )
+    weights = np.full(bins.size, 1 + 1j)
+    shear = np.multiply(shear, phase, out=phase)
+    if weight is not None:
+        weights.real, weights.imag = weight, np.square(weight, dtype=float)
+        shear *= weight
+    terms = Terms(bins, y, x, shear, weights, shear.real**2 + shear.imag**2)
+    if patch.shape == (0, 0):
+        return terms
+    inside = (y >= 0) & (y < patch.shape[0]) & (x >= 0) & (x < patch.shape[1])
+    return terms if inside.all() else Terms(*(values[inside] for values in terms))
+
+
+def _corner(patch: Patch) -> Array:
+    """(y, x) of the grid's lower corner, in pixels from the tangent point."""
+    return np.subtract(patch.offset, np.divide(patch.shape, 2))
+
+
+class PixelSums:
+    """Sums of `Terms` over each pixel of `patch`, which grows to hold them all."""
 
     def __init__(self, n_bins: int, patch: Patch) -> None:
         check_size(n_bins, patch.shape)
-        self.patch, self._grows = patch, patch.shape == (0, 0)
-        self.galaxies = np.zeros(n_bins, int)
-        self._sums = np.zeros((4, n_bins, *patch.shape), complex)
-
-    @property
-    def _corner(self) -> Array:
-        """(y, x) of the grid's lower corner, in pixels from the tangent point."""
-        return np.subtract(self.patch.offset, np.divide(self.patch.shape, 2))
+        self.patch, self.galaxies = patch, np.zeros(n_bins, int)
+        self._start = np.zeros(2, int)  # the terms' index of the grid's first pixel
+        self._sums = [np.zeros((n_bins, *patch.shape), kind) for kind in (complex, complex, float)]
 
     def _grow(self, low: Array, high: Array) -> None:
-        corner = self._corner if self._sums.size else low
-        before, after = (corner - low).clip(0), (high - corner - self.patch.shape).clip(0)
+        start = self._start if self._sums[0].size else low
+        before, after = (start - low).clip(0), (high - start - self.patch.shape).clip(0)
         if before.any() or after.any():
-            ny, nx = (before + self.patch.shape + after).astype(int).tolist()
+            ny, nx = (before + self.patch.shape + after).tolist()
             check_size(self.galaxies.size, (ny, nx))
-            self._sums = np.pad(self._sums, [(0, 0), (0, 0), *np.c_[before, after].astype(int)])
-            dy, dx = (corner - before + (ny / 2, nx / 2)).tolist()
-            self.patch = replace(self.patch, shape=(ny, nx), offset=(dy, dx))
+            self._sums = [np.pad(total, [(0, 0), *np.c_[before, after]]) for total in self._sums]
+            dy, dx = (_corner(self.patch) + start - before - self._start + (ny / 2, nx / 2)).tolist()
+            self.patch, self._start = replace(self.patch, shape=(ny, nx), offset=(dy, dx)), start - before
 
-    def add(self, bins: Array, x: Array, y: Array, shear: Array, weight: Array | None) -> None:
-        """Add galaxies at plane coordinates `x` and `y`, with complex `shear` in the plane's axes."""
-        weight = np.ones(bins.size) if weight is None else weight.astype(float, copy=False)
-        if self._grows:
-            check_radius(np.sqrt(np.max(x * x + y * y)))
-        y, x = y / self.patch.pixel, x / self.patch.pixel
-        if self._grows:
-            y, x = np.floor(y), np.floor(x)
+    def add(self, terms: Terms) -> None:
+        bins, y, x, *values = terms
+        if bins.size:
             self._grow(np.array([y.min(), x.min()]), np.array([y.max(), x.max()]) + 1)
-        (ny, nx), y, x = self.patch.shape, y - self._corner[0], x - self._corner[1]
-        if not self._grows:
-            inside = (y >= 0) & (y < ny) & (x >= 0) & (x < nx)
-            bins, y, x, shear, weight = (values[inside] for values in (bins, y, x, shear, weight))
-        index = (bins * ny + y.astype(np.intp)) * nx + x.astype(np.intp)
-        terms = np.empty((4, bins.size), complex)
-        np.multiply(weight, shear, out=terms[0])
-        np.multiply(weight, terms[0], out=terms[1])
-        terms[2].real, terms[2].imag = weight, (squared := weight * weight)
-        terms[3].real, terms[3].imag = weight * squared, terms[0].real ** 2 + terms[0].imag ** 2
-        for total, term in zip(self._sums.reshape(4, -1), terms, strict=True):
-            np.add.at(total, index, term)
-        self.galaxies += np.bincount(bins, minlength=self.galaxies.size)
+            ny, nx = self.patch.shape
+            index = (bins * ny + y) * nx + x - self._start @ (nx, 1)
+            for total, value in zip(self._sums, values, strict=True):
+                np.add.at(total.ravel(), index, value)
+            self.galaxies += np.bincount(bins, minlength=self.galaxies.size)
 
     def maps(self, shape_noise: Array | None) -> tuple[ShearMaps, Array]:
         """The maps, and each bin's shape noise, which is measured unless given."""
-        weighted, doubly_weighted, low_powers, high_powers = self._sums
-        observed = low_powers.real > 0
-        w, w2, w3 = np.where(observed, low_powers.real, 1), low_powers.imag, high_powers.real
-        shear, count = weighted / w, w**2 / np.where(observed, w2, np.inf)
+        weighted, weights, power = self._sums
+        observed = weights.real > 0
+        if not (filled := observed.any(axis=(1, 2))).all():
+            raise LensfieldError(
+                f"Bin {filled.argmin() + 1} has no galaxy inside the patch. Check its place."
+            )
+        w, w2 = np.where(observed, weights.real, 1), weights.imag
+        shear, count = weighted / w, np.where(observed, w**2, 0) / np.where(observed, w2, 1)
         measured = shape_noise is None
         if shape_noise is None:
-            # sum w^2 |g - mean|^2 inside each pixel, over its expectation for unit variance. It is blind to
-            # the pixel's own shear, and holds the shear's variance inside the pixel.
-            scatter = high_powers.imag - 2 * (doubly_weighted * shear.conj()).real + w2 * np.abs(shear) ** 2
-            expected = 2 * (w2 - 2 * w3 / w + (w2 / w) ** 2)
+            # The w^2-weighted scatter inside pixels, over its expectation for unit variance. On average it
+            # is blind to a pixel's own shear, and holds the shear's variance inside the pixel.
+            scatter, expected = power - w2 * np.abs(shear) ** 2, 2 * w2 * (1 - w2 / w**2)
             spare = (count - 1).sum(axis=(1, 2), where=observed)
             if np.any(spare <= _LEAST_DEGREES_OF_FREEDOM * observed.sum(axis=(1, 2))):
                 raise LensfieldError(

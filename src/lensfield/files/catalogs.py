@@ -13,7 +13,7 @@ from lensfield.arrays import Array
 from lensfield.errors import LensfieldError
 from lensfield.files.opening import file_format, find_name, matches, quiet_astropy, reading, stream
 
-_CHUNK_ROWS = 2**17
+_CHUNK_ROWS = 2**18
 _CHUNK_BYTES = 2**23
 
 

@@ -16,13 +16,13 @@ from lensfield.errors import LensfieldError
 from lensfield.inference import importance
 from lensfield.inference.correction import Correction, fit_correction
 from lensfield.inference.posterior import Posterior, edge_warnings, representative
-from lensfield.inference.threads import thread_map
 from lensfield.inference.whittle import Whittle
 from lensfield.model import gaussian
 from lensfield.model.parameters import Parameters, central_spectra, linearise
 from lensfield.model.systematics import Systematics
 from lensfield.progress import Progress, silent
 from lensfield.sky.shear import ShearMaps
+from lensfield.threads import thread_map
 
 TOLERANCE = 0.04
 """The default Monte Carlo error of the means, in standard deviations. 625 independent samples give that."""

@@ -17,7 +17,6 @@ import numpy as np
 from lensfield.arrays import Array
 from lensfield.errors import LensfieldError
 from lensfield.inference.posterior import Posterior, PosteriorMaps, representative
-from lensfield.inference.threads import thread_map
 from lensfield.model import gaussian
 from lensfield.model.modes import (
     cholesky,
@@ -36,6 +35,7 @@ from lensfield.progress import Progress, silent
 from lensfield.sky.fourier import fast_shape
 from lensfield.sky.patch import block_mean, check_size
 from lensfield.sky.shear import ShearMaps
+from lensfield.threads import thread_map
 
 KEPT_SAMPLES = 4
 _MAX_BOX_MARGIN = 256  # pixels
