@@ -12,7 +12,7 @@ from lensfield.errors import LensfieldError
 from lensfield.pdf.contours import frequency_extent, value_range
 from lensfield.pdf.densities import Density
 from lensfield.pdf.distribution import Distribution, as_points, bin_rows, checked_log
-from lensfield.pdf.grids import DensityGrid, check_grid_size
+from lensfield.pdf.grids import MAX_GRID_CELLS, DensityGrid, check_grid_size
 from lensfield.theory.kernels import gauss_legendre
 
 Condition = float | tuple[float, float]
@@ -59,7 +59,10 @@ class Conditional:
     def density(self, x: ArrayLike) -> Density:
         """The conditional density at points `x`, shaped (..., bin), with the relative error of each value."""
         (points, shape), (nodes, weights) = as_points(x, len(self.bins)), self._quadrature
-        check_grid_size([len(points) * len(nodes) * len(self.joint.bins)])
+        if (most := MAX_GRID_CELLS // (4 * len(nodes) * len(self.joint.bins))) < len(points):
+            raise LensfieldError(
+                f"Under this condition, give at most {most:,} points at a time, or use `grid`."
+            )
         full = np.empty((len(points), len(nodes), len(self.joint.bins)))
         full[..., bin_rows(self.joint.bins, self.bins)] = points[:, None]
         full[..., bin_rows(self.joint.bins, list(self.given))] = nodes
@@ -74,6 +77,7 @@ class Conditional:
 
     def grid(self, size: int | None = None, *, axes: Sequence[ArrayLike] | None = None) -> DensityGrid:
         """The conditional density on a grid, for up to three bins in all."""
+        check_grid_size([1 if size is None else size] * len(self.bins))
         axes = self.joint.marginal(*self.bins).axes(size) if axes is None else axes
         if len(axes) != len(self.bins):
             raise LensfieldError(f"axes must be {len(self.bins)} lists of values, one for each free bin.")

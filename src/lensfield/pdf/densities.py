@@ -97,18 +97,17 @@ class Inverter:
     def _shared(self, points: Array) -> tuple[Array, Array]:
         """The density and its absolute error on the imaginary axis, refined while that beats tilting."""
         value, error = np.zeros(len(points)), np.full(len(points), np.inf)
-        floor = _noise_floor(self.cgf, self._exponent)
         if self.chain() and (coarse := self.chain(-1)):
             value, pending = coarse.density(points), np.arange(len(points))
             for rung in range(3):
-                if not (finer := self.chain(rung)):
+                if pending.size < rung or not (finer := self.chain(rung)):
                     break
+                floor = _noise_floor(self.cgf, self._exponent + _RUNG * rung)
                 refined = finer.density(points[pending])
-                value[pending], error[pending] = refined, np.abs(refined - value[pending])
-                pending = np.flatnonzero((error > self.tolerance * value) & (value > floor))
-                if pending.size < 3:
-                    break
-        return value, np.where(value > floor, error, np.inf)
+                change = np.where(refined > floor, np.abs(refined - value[pending]), np.inf)
+                value[pending], error[pending] = refined, change
+                pending = pending[(change > self.tolerance * refined) & (refined > floor * np.exp(-_RUNG))]
+        return value, error
 
     def _tilted(self, tilted: GeneratingFunction, points: Array, known_error: float) -> tuple[Array, Array]:
         """A tilted distribution's density and absolute error: at the first point, and the others if cheap."""

@@ -169,15 +169,8 @@ class Distribution:
         Without `axes`, the grid spans all but a negligible probability, and resolves it unless `size` is
         given.
         """
-        if len(self.bins) > 3:
-            raise LensfieldError(
-                f"A grid holds up to three bins, and there are {len(self.bins)}. "
-                "Take a marginal, or evaluate the density at chosen points."
-            )
-        if size is not None and size < 2:
-            raise LensfieldError(f"size is {size}; a grid needs at least 2 values along each axis.")
         if axes is None:
-            check_grid_size([size or 1] * len(self.bins))
+            check_grid_size([1 if size is None else size] * len(self.bins))
             axes = self.axes(size)
         values = tuple(np.atleast_1d(np.asarray(axis, float)) for axis in axes)
         if len(values) != len(self.bins) or not all(

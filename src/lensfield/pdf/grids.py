@@ -67,6 +67,14 @@ class DensityGrid:
 
 
 def check_grid_size(shape: Sequence[int]) -> None:
+    """Refuse a grid that has too many axes or would not fit in memory."""
+    if len(shape) > 3:
+        raise LensfieldError(
+            f"A grid holds up to three bins, and there are {len(shape)}. "
+            "Select fewer, or evaluate the density at chosen points."
+        )
+    if min(shape) < 1:
+        raise LensfieldError("A grid's size must be positive.")
     cells = float(np.prod(shape, dtype=float))
     if cells > MAX_GRID_CELLS or (len(shape) > 1 and max(shape) > MAX_GRID_AXIS):
         raise LensfieldError(

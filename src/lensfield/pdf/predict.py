@@ -25,9 +25,9 @@ TOLERANCE_RANGE = (1e-8, 1e-2)
 MAX_BINS = 100
 
 VALIDITY = (
-    "Against N-body maps at radii of 15 to 20 arcmin, this theory's variance holds to 3%, but its skewness "
-    "is too small: by a factor of 1.4 to 2 for the aperture mass. Trust the density within two standard "
-    "deviations; the real tails are heavier."
+    "Against N-body aperture masses at 15 to 20 arcmin, this theory's variance holds to 3%, but its skewness "
+    "is 1.4 to 2 times too small. The density holds to 15% within two standard deviations, and only to a "
+    "factor of 2 at four. Smaller radii and nearer lenses are worse."
 )
 
 
@@ -51,9 +51,8 @@ def predict_pdf(
     `Aperture.noise_variance`. `covariance` defaults to "rescaled" for the convergence and to "direct" for the
     aperture mass. `tolerance` is the relative error aimed at in densities.
 
-    The variance is good to a few percent. The skewness is that of cylindrical collapse: against N-body maps
-    it is too small, by 1.4 to 2 times for the aperture mass at 15 to 20 arcminutes, and by more at smaller
-    radii.
+    Against N-body maps the variance is good to a few percent, but the skewness is too small: by 1.4 to 2
+    times for the aperture mass at 15 to 20 arcminutes. docs/pdf-validation.md gives the range of validity.
     """
     aperture = aperture if isinstance(aperture, Aperture) else Aperture(aperture)
     numbers = range(1, sources.n_bins + 1)

@@ -63,6 +63,8 @@ def run_pdf(config: ConfigLike, *, force: bool = False, progress: Progress = sil
     section = config.pdf or PdfSection()
     config = config.model_copy(update={"pdf": section})
     cosmology, sources = config.cosmology.build(), load_sources(config.sources)
+    if config.nulling_sources and not section.nulled:
+        raise LensfieldError("nulling_sources has no effect without `nulled: true` in the pdf section.")
     assumed = load_sources(config.nulling_sources) if config.nulling_sources else sources
     aperture = Aperture(section.radius_arcmin, section.statistic, section.outer_ratio)
     alignments = Alignments(**dict(section.alignments)) if section.alignments else None
@@ -71,7 +73,7 @@ def run_pdf(config: ConfigLike, *, force: bool = False, progress: Progress = sil
     rows = bin_rows(numbers, bins)
     check_settings(aperture, len(bins), section.tolerance)
     if section.grid_size is not None:
-        check_grid_size([section.grid_size] * min(len(bins), 3))
+        check_grid_size([section.grid_size] * len(bins))
     points = read_points(section.points, bins) if section.points else np.empty((0, len(bins)))
     noise = _noise_variance(section.noise, aperture, sources.n_bins) if section.noise else None
     output = _own_folder(config.output)
