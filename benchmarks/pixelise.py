@@ -2,7 +2,7 @@
 
     python benchmarks/pixelise.py [--galaxies 20000000] [--formats fits hdf5 parquet csv]
 
-Reading means loading the six columns into native arrays with the format's own library, from a warm disk cache.
+Reading means loading six columns into native arrays with the format's own library, from a warm cache.
 """
 
 import argparse

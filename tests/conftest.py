@@ -27,3 +27,21 @@ def matter():
     from lensfield.files.cache import matter_table
 
     return matter_table()
+
+
+@pytest.fixture(scope="session")
+def spectra(matter):
+    """Spectra of four HSC-like bins on the model's multipoles."""
+    from lensfield import ELL, limber_spectra
+    from lensfield.mocks.survey import hsc_like_sources
+
+    return limber_spectra(matter, hsc_like_sources(), ELL)
+
+
+@pytest.fixture(scope="session")
+def cosmos(shared):
+    """The COSMOS catalog's columns, big-endian as the file holds them. Tests must not change them."""
+    from astropy.io import fits
+
+    data = fits.getdata(shared / "data/catalogs/cosmos_s10.fits")
+    return {name: data[name] for name in data.names}

@@ -68,20 +68,20 @@ class AmplitudeModel:
         self.signal = self.full[np.ix_(self.observed, self.observed)]
         self.data, self.noise = maps.shear[mask], np.stack([maps.variance] * 2, axis=1)[mask]
 
-    def _factor(self, amplitudes):
+    def factor(self, amplitudes):
         scale = amplitudes[self.bins[self.observed]]
         total = scale[:, None] * self.signal * scale
         total.flat[:: len(total) + 1] += self.noise
         return linalg.cholesky(total.T, lower=True, overwrite_a=True, check_finite=False)
 
     def log_likelihood(self, amplitudes):
-        factor = self._factor(amplitudes)
+        factor = self.factor(amplitudes)
         white = linalg.solve_triangular(factor, self.data, lower=True, check_finite=False)
         return -white @ white / 2 - np.log(factor.diagonal()).sum()
 
     def maps(self, amplitudes):
         """The mean and variance of every field, given the amplitudes."""
-        factor, scale = self._factor(amplitudes), amplitudes[self.bins]
+        factor, scale = self.factor(amplitudes), amplitudes[self.bins]
         cross = scale[self.observed, None] * self.full[self.observed] * scale
         gain = linalg.solve_triangular(factor, cross, lower=True)
         mean = linalg.solve_triangular(factor, self.data, lower=True) @ gain

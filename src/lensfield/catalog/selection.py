@@ -149,7 +149,7 @@ def _fault(rows: Mapping[str, Array]) -> str | None:
             return f"A galaxy has the negative weight {least:g}. Set it to 0 to leave the galaxy out."
         if not (-limit <= least <= greatest <= limit and np.isfinite(greatest - least)):
             return (
-                f"A galaxy has {name} = {max(least, greatest, key=abs):g}, outside -{limit:g} to {limit:g}. If "
-                "that marks a failed measurement, set it to NaN or give it zero weight; or check the column."
+                f"A galaxy has {name} = {max(least, greatest, key=abs):g}, outside -{limit:g} to {limit:g}. "
+                "If that marks a failed measurement, set it to NaN or give it zero weight."
             )
     return None

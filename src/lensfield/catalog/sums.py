@@ -93,16 +93,17 @@ class PixelSums:
         shear, count = weighted / w, np.where(observed, w**2, 0) / np.where(observed, w2, 1)
         measured = shape_noise is None
         if shape_noise is None:
-            # The w^2-weighted scatter inside pixels, over its expectation for unit variance. On average it
-            # is blind to a pixel's own shear, and holds the shear's variance inside the pixel.
-            scatter, expected = power - w2 * np.abs(shear) ** 2, 2 * w2 * (1 - w2 / w**2)
+            # In each pixel this is count - 1 times an unbiased estimate of the w^2-weighted sigma_e^2. It is
+            # blind to the pixel's own shear, and holds the shear's variance inside the pixel. Pooling by count
+            # and not by w^2 keeps chi^2 at 1 where the weights are themselves inverse variances.
+            scatter = count * (power / np.where(observed, w2, 1) - np.abs(shear) ** 2) / 2
             spare = (count - 1).sum(axis=(1, 2), where=observed)
             if np.any(spare <= _LEAST_DEGREES_OF_FREEDOM * observed.sum(axis=(1, 2))):
                 raise LensfieldError(
                     "Most pixels hold a single galaxy or none, so shape noise cannot be told from shear. "
                     "Use larger pixels, or give shape_noise."
                 )
-            shape_noise = np.sqrt(scatter.sum(axis=(1, 2)).clip(0) / expected.sum(axis=(1, 2)))
+            shape_noise = np.sqrt(scatter.sum(axis=(1, 2)).clip(0) / spare)
         variance = shape_noise[:, None, None] ** 2 / np.where(observed, count, np.nan)
         maps = ShearMaps.from_arrays(
             shear.real, shear.imag, variance, self.patch, effective_count=None if measured else count

@@ -11,7 +11,7 @@ from lensfield.model.gaussian import embedding_grid, sky_period
 from lensfield.model.noise import noise_variance
 from lensfield.model.response import mode_covariance, pixel_response, pixel_variance
 from lensfield.model.systematics import Systematics
-from lensfield.sky.bandpowers import band_means, eb_band_powers, skewness
+from lensfield.sky.bandpowers import autocorrelation, band_means, eb_band_powers, effective_modes, skewness
 from lensfield.sky.fourier import band_weights, shear_kernels, wave_vectors
 from lensfield.sky.shear import ShearMaps, kaiser_squires
 
@@ -61,20 +61,20 @@ def band_powers(maps: ShearMaps, spectra: Array, systematics: Systematics) -> Ba
     lowest = min(4 * np.pi / np.sqrt(np.prod(shape)), np.pi / 2)
     bands = band_weights(grid, 1.0, np.geomspace(lowest, np.pi, _BANDS + 1))
     bands = bands[bands.any(axis=(1, 2))]
-    counts, norm = bands.sum(axis=(1, 2)), np.square(weight).sum(axis=(1, 2))
+    norm = np.square(weight).sum(axis=(1, 2))
 
     # The expected power of a weighted map is the transform of its correlations times the weight's own.
     response = pixel_response(grid, period, pixel, systematics)
     autos = np.einsum("iil->il", spectra)[:, None, None].astype(np.float32)
     signal = np.array([_mode_covariance(response, auto) for auto in autos]).mT
-    overlap = fft.irfft2(np.abs(fft.rfft2(weight, grid)) ** 2, grid) / norm[:, None, None]
+    overlap = autocorrelation(weight, grid) / norm[:, None, None]
     coupled = fft.rfft2(fft.irfft2(signal, grid) * overlap[:, None, None].astype(np.float32)).real
     cos, sin = shear_kernels(*wave_vectors(grid, 1.0))
     directions = np.array([[cos, sin], [-sin, cos]])
     theory = band_means(np.einsum("eayx,ebyx,iabyx->eiyx", directions, directions, coupled), bands)
 
     noise = (np.sum(weight**2 * np.where(maps.mask, variance, 0), axis=(1, 2)) / norm)[:, None]
-    modes = counts * (norm**2 / np.sum(weight**4, axis=(1, 2)))[:, None] / np.prod(grid)
+    modes = effective_modes(weight, bands, grid)
     measured, flipped = (
         eb_band_powers(m.shear, weight, bands, grid) - noise for m in (maps, maps.flipped(e2=True))
     )

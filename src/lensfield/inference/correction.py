@@ -1,7 +1,7 @@
 """A smooth correction to an approximate log likelihood, fitted to noisy exact gradients.
 
-It is a Gaussian process in coordinates where the posterior is round: a slope, a change of the
-approximation's overall scale, and a squared-exponential part for whatever is left.
+It is a Gaussian process in coordinates where the posterior is round: a slope, a rescaling of each
+of the approximation's terms, and a squared-exponential part for whatever is left.
 """
 
 from dataclasses import dataclass
@@ -15,20 +15,21 @@ from lensfield.arrays import Array
 
 # Prior standard deviations, in units of the gradients' noise, which is fitted.
 _SLOPE = 1e3
-_SCALE = 2.0
+_SCALE = 2.0  # common to all terms
+_TERM_SCALE = 2.0
 _CURVATURES = (0.1, 0.4, 1.6, 6.4, 25.0, 100.0)
 _LENGTHS = (1.5, 3.0, 6.0)  # times the square root of the number of parameters
 
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """ln L = `scale` * approximation + this, called on points (n, parameter).
+    """ln L = the approximation's terms times `scales`, plus this, called on points (n, parameter).
 
     `error` is the Monte Carlo error of the posterior means in units of their standard deviations. It
     comes from predicting each gradient from all the others, so it holds both noise and misfit.
     """
 
-    scale: float
+    scales: Array
     error: float
     centre: Array
     whiten: Array
@@ -44,8 +45,11 @@ class Correction:
         return u @ self.slope + np.sum(bumps * along, axis=1)
 
 
-def fit_correction(points: Array, exact: Array, approximate: Array, draws: Array) -> Correction:
-    """Fit to `exact` and `approximate` gradients at `points`, all (n, parameter), near the posterior `draws`."""
+def fit_correction(points: Array, exact: Array, terms: Array, draws: Array) -> Correction:
+    """Fit to `exact` gradients (n, parameter) at `points` near the posterior `draws`.
+
+    `terms` (n, parameter, term) are the gradients of the approximation's terms there.
+    """
     size = points.shape[1]
     centre, factor = draws.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(draws.T)))
     whiten = np.linalg.inv(factor)
@@ -54,8 +58,10 @@ def fit_correction(points: Array, exact: Array, approximate: Array, draws: Array
     radius = np.linalg.norm(u, axis=1)
     near = radius <= max(np.sqrt(size) + 3.5, radius.min())
     u, count = u[near], int(near.sum())
-    residual, feature = (((exact - approximate)[near]) @ factor).ravel(), (approximate[near] @ factor).ravel()
-    fixed = _SLOPE**2 * np.tile(np.eye(size), (count, count)) + _SCALE**2 * np.outer(feature, feature)
+    residual = ((exact - terms.sum(axis=-1))[near] @ factor).ravel()
+    features = (factor.T @ terms[near]).reshape(len(residual), -1)
+    prior = _SCALE**2 + _TERM_SCALE**2 * np.eye(terms.shape[-1])
+    fixed = _SLOPE**2 * np.tile(np.eye(size), (count, count)) + features @ prior @ features.T
     separation = u[:, None] - u
 
     def candidate(length: float, curvature: float) -> tuple[float, float, float, Array]:
@@ -77,6 +83,6 @@ def fit_correction(points: Array, exact: Array, approximate: Array, draws: Array
     # A gradient's error, averaged over the posterior, moves its mean by the covariance times that error.
     shifts = left_out @ factor.T / np.linalg.norm(factor, axis=1)
     error = np.sqrt(np.square(shifts).mean(axis=0).max() / count) if count > 2 else np.inf
-    scale = 1 + _SCALE**2 * feature @ weights.ravel()
+    scales = 1 + prior @ features.T @ weights.ravel()
     slope = _SLOPE**2 * weights.sum(axis=0)
-    return Correction(float(scale), float(error), centre, whiten, slope, u, variance * weights, length)
+    return Correction(scales, float(error), centre, whiten, slope, u, variance * weights, length)

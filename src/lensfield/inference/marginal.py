@@ -74,14 +74,15 @@ class _ExactLikelihood:
 
 
 def _corrected(whittle: Whittle, correction: Correction, values: Array) -> Array:
-    return correction.scale * whittle(values) + correction(values)
+    return whittle.terms(values) @ correction.scales + correction(values)
 
 
-def _effort(n_pixels: int, tolerance: float) -> tuple[int, int]:
-    """The least number of points, and the probes at each. Small patches are cheap, so they get more."""
+def _effort(n_pixels: int, tolerance: float) -> tuple[float, int, int]:
+    """The error to aim at, the least number of points, and the probes at each. Small patches get more."""
     cheapness = _REFERENCE_PIXELS / n_pixels
     n_probes = max(cheapness / 2, (TOLERANCE / tolerance) ** 2 / 2)
-    return int(np.clip(6 * cheapness, 6, 32)), int(np.clip(n_probes, 1, 32))
+    aim = min(tolerance, max(tolerance / cheapness**0.25, 0.02))
+    return aim, int(np.clip(6 * cheapness, 6, 32)), int(np.clip(n_probes, 1, 32))
 
 
 def gaussian_posterior(
@@ -105,7 +106,7 @@ def gaussian_posterior(
     low, high = parameters.low, parameters.high
     model = gaussian.gaussian_model(maps, central_spectra(parameters), systematics or Systematics())
     exact = _ExactLikelihood(model, parameters, maps.mean_pixel)
-    least_points, n_probes = _effort(maps.variance.size, tolerance)
+    aim, least_points, n_probes = _effort(maps.variance.size, tolerance)
 
     whittle = Whittle.of(model, parameters)
     target = importance.Target(whittle, low, high)
@@ -116,17 +117,17 @@ def gaussian_posterior(
 
     points, error = np.empty((0, len(low))), np.inf
     scores: list[Array] = []
-    while len(points) < least_points or (error > tolerance and points.size < _MAX_GRADIENT_ENTRIES):
+    while len(points) < least_points or (error > aim and points.size < _MAX_GRADIENT_ENTRIES):
         # Two points set the posterior's place; later rounds grow with the points so far.
         count = 2 if len(points) == 0 else max(2, len(points) // 4 * 2, (least_points - len(points)) // 2 * 2)
         draws, _ = importance.draw(target, proposal, importance.BATCH // 2, rng)
         new = representative(draws, min(count, 4 * len(points) + 2), rng)
         scores += thread_map(partial(exact.score, n_probes), new, rng.spawn(len(new)))
         points = np.concatenate([points, new])
-        correction = fit_correction(points, np.array(scores), whittle.gradient(points), draws)
+        correction = fit_correction(points, np.array(scores), whittle.gradients(points), draws)
         target = importance.Target(partial(_corrected, whittle, correction), low, high)
         proposal, error = importance.adapt(target, proposal, rng), correction.error
-        progress(step, 0.95 * min(len(points) / least_points, max(0.2, (tolerance / error) ** 2), 1))
+        progress(step, 0.95 * min(len(points) / least_points, max(0.2, (aim / error) ** 2), 1))
 
     samples, effective = importance.draw(target, proposal, DRAWS, rng)
     error = float(np.hypot(error, effective**-0.5))

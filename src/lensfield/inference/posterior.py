@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from lensfield.arrays import Array
-from lensfield.inference.diagnostics import Diagnostics
 from lensfield.sky.patch import Patch
 
 
@@ -14,8 +13,8 @@ class Posterior:
     """Equally weighted `samples`, shaped (chain, draw, parameter), under priors from `low` to `high`.
 
     `chi2` is d^T C^-1 d at about the posterior mean, for `degrees_of_freedom` data. `monte_carlo_error`
-    is that of the means, in units of their standard deviations. Markov chains come with `diagnostics`, and
-    their `chi2` is the posterior mean of that of the data about the sampled shear.
+    is that of the means, in units of their standard deviations. Where the field is sampled, `chi2` is
+    instead the posterior mean of that of the data about the sampled shear.
     """
 
     names: tuple[str, ...]
@@ -26,7 +25,6 @@ class Posterior:
     degrees_of_freedom: int
     monte_carlo_error: float
     warnings: tuple[str, ...] = ()
-    diagnostics: Diagnostics | None = None
 
     @property
     def draws(self) -> Array:
@@ -77,14 +75,14 @@ class PosteriorMaps:
         return cls(patch, kappa, shear)
 
 
-def representative(draws: Array, count: int, rng: np.random.Generator) -> Array:
-    """`count` of the `draws`, picked so that their means and variances are close to those of all."""
+def representative(draws: Array, count: int, rng: np.random.Generator, fair: int = 0) -> Array:
+    """`count` of the `draws`, with about the means and variances of all. The first `fair` are random."""
     standard = (draws - draws.mean(axis=0)) / draws.std(axis=0)
     chosen = rng.choice(len(draws), count, replace=False)
     pool = rng.choice(len(draws), min(len(draws), 2048), replace=False)
     # The mean matters most: it moves every result that is linear in the parameters.
     moments = np.concatenate([4 * standard, standard**2 - 1], axis=1)
-    for slot in np.tile(np.arange(count), 2):
+    for slot in np.tile(np.arange(fair, count), 2):
         others = moments[chosen].sum(axis=0) - moments[chosen[slot]]
         candidates = np.append(pool, chosen[slot])
         chosen[slot] = candidates[np.square(moments[candidates] + others).sum(axis=1).argmin()]

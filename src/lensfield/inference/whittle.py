@@ -15,10 +15,11 @@ from lensfield.model.response import band_response
 from lensfield.sky.fourier import band_weights, eb_modes, shear_kernels, wave_vectors
 
 _BANDS = 24
+_GROUPS = 6
 
 
 @jax.jit
-def _log_likelihood(
+def _terms(
     spectra: jax.tree_util.Partial,
     values: jax.Array,
     response: jax.Array,
@@ -28,7 +29,9 @@ def _log_likelihood(
 ) -> jax.Array:
     signal = jnp.einsum("pijl,bl->ijbp", jax.vmap(spectra)(values), response)
     inverse, log_determinant = invert(signal + jnp.diag(noise)[..., None, None])
-    return -(modes @ log_determinant + jnp.einsum("ijbp,ijb->p", inverse, power)) / 2
+    by_band = jnp.stack([modes[:, None] * log_determinant, jnp.einsum("ijbp,ijb->bp", inverse, power)])
+    groups = np.eye(_GROUPS)[np.arange(len(modes)) * _GROUPS // len(modes)]
+    return -jnp.einsum("tbp,bg->ptg", by_band, groups).reshape(len(values), -1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,16 +75,20 @@ class Whittle:
 
     def __call__(self, values: Array) -> Array:
         """ln L at `values`, shaped (n, parameter)."""
+        return self.terms(values).sum(axis=1)
+
+    def terms(self, values: Array) -> Array:
+        """ln L in parts, shaped (n, term): the determinant and the trace of each group of bands."""
         # Batches of one size need one compilation.
         padded = np.resize(values, (-(-len(values) // BATCH), BATCH, values.shape[1]))
         with jax.enable_x64():
             arrays = self.response, self.noise, self.modes, self.power
-            parts = [_log_likelihood(self.parameters.spectra, batch, *arrays) for batch in padded]
+            parts = [_terms(self.parameters.spectra, batch, *arrays) for batch in padded]
         return np.concatenate(parts)[: len(values)]
 
-    def gradient(self, values: Array) -> Array:
-        """Its gradient at `values`, by central differences, which are ample in float64."""
+    def gradients(self, values: Array) -> Array:
+        """The terms' gradients (n, parameter, term), by central differences, which are ample in float64."""
         steps = 1e-6 * (self.parameters.high - self.parameters.low)
         shifted = values[:, None] + np.multiply.outer([1, -1], np.diag(steps))[:, None]
-        above, below = self(shifted.reshape(-1, len(steps))).reshape(2, *values.shape)
-        return (above - below) / (2 * steps)
+        above, below = self.terms(shifted.reshape(-1, len(steps))).reshape(2, *values.shape, -1)
+        return (above - below) / (2 * steps[:, None])

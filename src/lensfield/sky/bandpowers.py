@@ -4,7 +4,12 @@ import numpy as np
 from scipy import fft
 
 from lensfield.arrays import Array
-from lensfield.sky.fourier import eb_modes, fast_shape
+from lensfield.sky.fourier import eb_modes, fast_shape, shear_kernels, wave_vectors
+
+
+def autocorrelation(maps: Array, grid: tuple[int, int]) -> Array:
+    """sum_x f(x) f(x + lag) of each map (..., y, x), padded with zeros to `grid`."""
+    return fft.irfft2(np.abs(fft.rfft2(maps, grid)) ** 2, grid)
 
 
 def band_means(modes: Array, bands: Array) -> Array:
@@ -21,12 +26,24 @@ def eb_band_powers(shear: Array, weight: Array, bands: Array, grid: tuple[int, i
     return band_means(power, bands) / np.square(weight).sum(axis=(1, 2))[:, None]
 
 
+def effective_modes(weight: Array, bands: Array, grid: tuple[int, int]) -> Array:
+    """nu (bin, band), such that a band power of white noise under `weight` has the relative variance 2 / nu."""
+    cos, sin = shear_kernels(*wave_vectors(grid, 1.0)).astype(np.float32)
+    projector = np.stack([cos**2, sin**2, 2**0.5 * cos * sin])
+    overlap = autocorrelation(weight**2, grid) / np.square(weight).sum(axis=(1, 2), keepdims=True) ** 2
+    filters = [
+        np.square(fft.irfft2(projector * (band > 0), grid) * np.prod(grid) / band.sum()).sum(axis=0)
+        for band in bands
+    ]
+    return 1 / np.tensordot(overlap, filters, ((1, 2), (1, 2)))
+
+
 def skewness(image: Array, mask: Array) -> tuple[float, float]:
     """The skewness of `image` inside `mask`, and its scatter for a Gaussian field like it."""
     centred = np.where(mask, image - image[mask].mean(), 0)
     standard = centred / max(np.sqrt(np.mean(centred[mask] ** 2)), np.finfo(float).tiny)
     grid = fast_shape(np.multiply(image.shape, 2))
-    correlation = fft.irfft2(np.abs(fft.rfft2(standard, grid)) ** 2, grid) / mask.sum()
+    correlation = autocorrelation(standard, grid) / mask.sum()
     return float(np.mean(standard[mask] ** 3)), float(
         np.sqrt(6 * max(np.sum(correlation**3), 1) / mask.sum())
     )

@@ -1,0 +1,131 @@
+import gzip
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from astropy.io import fits
+from astropy.table import Table
+from catalogs import assert_same_maps, random_catalog
+
+from lensfield import LensfieldError, pixelise, read_catalog
+from lensfield.files import catalogs, text
+
+CATALOG = random_catalog()
+
+
+def maps_of(path, *arguments, **options):
+    return pixelise(read_catalog(path, *arguments, **options), 3.0).maps
+
+
+def as_text(separator=",", **options):
+    return pd.DataFrame(CATALOG).to_csv(sep=separator, **{"index": False} | options)
+
+
+def later_hdu(path):
+    other = fits.table_to_hdu(Table({"tile": [1, 2]}))
+    fits.HDUList([fits.PrimaryHDU(), other, fits.table_to_hdu(Table(CATALOG))]).writeto(path)
+
+
+def in_radians(path):
+    radians = {name: np.radians(CATALOG[name]) for name in ("ra", "dec")}
+    Table(CATALOG | radians, units={"ra": "rad", "dec": "rad"}).write(path)
+
+
+def hdf5_group(path):
+    with h5py.File(path, "w") as file:
+        file.create_group("shear/y1").update(CATALOG)
+
+
+WRITERS = {
+    "plain.fits": lambda path: Table(CATALOG).write(path),
+    "packed.fits.gz": lambda path: Table(CATALOG).write(path),
+    "upper.fits": lambda path: Table({name.upper(): values for name, values in CATALOG.items()}).write(path),
+    "unsigned.fits": lambda path: Table(
+        CATALOG | {"bin": CATALOG["bin"].astype(np.uint16), "id": ["a"] * 6000}
+    ).write(path),
+    "later.fits": later_hdu,
+    "radians.fits": in_radians,
+    "group.h5": hdf5_group,
+    "compound.hdf5": lambda path: Table(CATALOG).write(path, path="data"),
+    "table.parquet": lambda path: pd.DataFrame(CATALOG).to_parquet(path, row_group_size=700),
+    "table.ecsv": lambda path: Table(CATALOG).write(path),
+    "comma.csv": lambda path: path.write_text(as_text()),
+    "index.csv": lambda path: path.write_text(as_text(index=True)),
+    "names.csv": lambda path: pd.DataFrame({"name": "J1 2, a"} | CATALOG).to_csv(path, index=False),
+    "packed.csv.gz": lambda path: path.write_bytes(gzip.compress(as_text().encode())),
+    "tabs.tsv": lambda path: path.write_text(as_text("\t")),
+    "european.csv": lambda path: path.write_text(as_text(";", decimal=",")),
+    "commented.txt": lambda path: path.write_text("# Run 3\n# " + as_text(" ").replace(" ", "   ")),
+    "spreadsheet.csv": lambda path: path.write_bytes(
+        ("\ufeffShapes of 2026,,,,,\n,,,,,\n" + as_text().upper() + ",,,,,\n\n")
+        .replace("\n", "\r\n")
+        .encode()
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_form_gives_the_same_maps(tmp_path, monkeypatch, name):
+    for module, size in ((catalogs, "_CHUNK_ROWS"), (catalogs, "_CHUNK_BYTES"), (text, "_CHUNK_VALUES")):
+        monkeypatch.setattr(module, size, 2500)
+    WRITERS[name](tmp_path / name)
+    assert sum(1 for _ in read_catalog(tmp_path / name)()) > 1
+    assert_same_maps(maps_of(tmp_path / name), pixelise(CATALOG, 3.0).maps)
+
+
+def test_columns_are_mapped_and_unmapped_ones_unused(tmp_path):
+    Table({"g1" if name == "e1" else name: values for name, values in CATALOG.items()}).write(
+        tmp_path / "a.fits"
+    )
+    plain = {name: CATALOG[name] for name in ("ra", "dec", "e1", "e2")}
+    assert_same_maps(maps_of(tmp_path / "a.fits", {"e1": "g1"}), pixelise(plain, 3.0).maps)
+    with pytest.raises(LensfieldError, match=r"no column 'e1'\. It has: .*g1"):
+        read_catalog(tmp_path / "a.fits")
+
+
+def test_empty_cells_are_counted(tmp_path):
+    (tmp_path / "a.csv").write_text(as_text() + "150,2.2,,0.1,1,1\n150,2.2,NaN,0.1,1,1\n")
+    assert pixelise(read_catalog(tmp_path / "a.csv"), 3.0).dropped == {"a missing or infinite value": 2}
+
+
+@pytest.mark.parametrize(
+    "name", ["plain.fits", "packed.fits.gz", "group.h5", "table.parquet", "packed.csv.gz"]
+)
+def test_a_truncated_file_is_refused(tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(LensfieldError, match=name):
+        maps_of(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (as_text(header=False).encode(), "Add a header"),
+        ((as_text() + "150,2.2,n.a.,0.1,1,1\n").encode(), "row 6001 .* 'n.a.'"),
+        ((as_text() + "150,2.2,0,1,0.1,1,1\n").encode(), "differ in length"),
+        (as_text().replace("weight", "e1").encode(), "more than one column"),
+        (as_text().encode("utf-16"), "UTF-8"),
+        (b"", "no rows"),
+    ],
+    ids=["headless", "word", "long row", "twice", "utf-16", "empty"],
+)
+def test_unclear_text_is_refused_with_its_cause(tmp_path, content, message):
+    (tmp_path / "a.csv").write_bytes(content)
+    with pytest.raises(LensfieldError, match=message):
+        maps_of(tmp_path / "a.csv")
+
+
+def test_a_choice_of_tables_must_be_made(tmp_path):
+    other = random_catalog(seed=1)
+    fits.HDUList(
+        [fits.PrimaryHDU(), *(fits.BinTableHDU(Table(c), name=n) for n, c in (("A", other), ("B", CATALOG)))]
+    ).writeto(tmp_path / "a.fits")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_group("A").update(other)
+        file.create_group("B").update(CATALOG)
+    for path in (tmp_path / "a.fits", tmp_path / "a.h5"):
+        with pytest.raises(LensfieldError, match="`table`"):
+            maps_of(path)
+        assert_same_maps(maps_of(path, table="B"), pixelise(CATALOG, 3.0).maps)

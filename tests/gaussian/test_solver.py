@@ -1,0 +1,156 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from lensfield import (
+    ELL,
+    LensfieldError,
+    Parameters,
+    Patch,
+    ShearMaps,
+    Systematics,
+    amplitudes,
+    gaussian_posterior,
+)
+from lensfield.inference import checks, importance
+from lensfield.mocks.fields import gaussian_skies
+from lensfield.mocks.survey import mock_maps, random_holes
+from lensfield.model import modes
+from lensfield.model.response import mode_covariance, pixel_response
+from lensfield.sky.fourier import shear_kernels
+
+PATCH = Patch((23, 31), 3.0)
+
+
+@pytest.fixture(scope="module")
+def one_bin(spectra):
+    return spectra[3:, 3:]
+
+
+@pytest.fixture(scope="module")
+def observe(one_bin):
+    skies = gaussian_skies(ELL, one_bin, PATCH.refined(4), margin_deg=4)
+    mask = random_holes(PATCH.shape, 0.2, 2, np.random.default_rng(0))
+    return lambda rng: mock_maps(skies(rng).coarsened(4), 60.0, rng, mask=mask)
+
+
+def test_periodic_modes_equal_the_sum_over_aliases():
+    def spectrum(ell):
+        return 1e-8 / (1 + ell / 100) ** 1.3
+
+    response = pixel_response((12, 16), (12, 16), PATCH.pixel, Systematics())
+    result = mode_covariance(response, jnp.float32(spectrum(ELL))[None, None])
+    alias = np.arange(-8, 9)
+    x = np.fft.rfftfreq(16)[:, None, None, None] + alias[:, None]
+    y = np.fft.fftfreq(12)[:, None, None] + alias
+    kernels = shear_kernels(*np.broadcast_arrays(x, y)) * np.sinc(x) * np.sinc(y)
+    power = spectrum(2 * np.pi * np.hypot(x, y) / PATCH.pixel) / PATCH.pixel**2
+    expected = np.sum(kernels[:, None] * kernels * power, axis=(-2, -1))
+    error = np.abs(result - expected).max(axis=(0, 1)).ravel()[1:] / np.trace(expected).ravel()[1:]
+    assert error.max() < 2e-4
+
+
+@given(st.sampled_from([1, 2, 5]), st.integers(0, 1000))
+def test_matrices_per_mode_match_lapack(size, seed):
+    root = np.random.default_rng(seed).normal(size=(3, size, size + 2))
+    matrices = root @ root.mT
+    with jax.enable_x64():
+        inverse, log_determinant = jax.jit(modes.invert)(matrices.T)
+        factor = np.asarray(jax.jit(modes.cholesky)(matrices.T))
+    np.testing.assert_allclose(np.asarray(inverse).T, np.linalg.inv(matrices), rtol=1e-8, atol=1e-10)
+    np.testing.assert_allclose(log_determinant, np.linalg.slogdet(matrices)[1], atol=1e-9)
+    np.testing.assert_allclose(factor.transpose(2, 0, 1), np.linalg.cholesky(matrices), atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [1, 4, 15])
+def test_importance_sampling_gives_truncated_normals(size):
+    rng = np.random.default_rng(size)
+    centre, width = rng.uniform(-0.1, 1.1, size), np.geomspace(0.005, 2, size)
+    target = importance.Target(
+        lambda x: -np.square((x - centre) / width).sum(axis=1) / 2, np.zeros(size), np.ones(size)
+    )
+    draws, _ = importance.draw(target, importance.adapt(target, None, rng), 8192, rng)
+    exact = stats.truncnorm(-centre / width, (1 - centre) / width, centre, width)
+    assert np.abs((draws.mean(axis=0) - exact.mean()) / exact.std()).max() < 0.04
+    np.testing.assert_allclose(draws.std(axis=0), exact.std(), rtol=0.04)
+
+
+def test_sentinels_under_the_mask_do_not_matter(observe, one_bin):
+    maps = observe(np.random.default_rng(0))
+    expected = gaussian_posterior(maps, amplitudes(one_bin))
+    assert np.isfinite(expected.samples).all()
+    for sentinel in (np.nan, -1.6375e30, -9999):
+        gamma1, gamma2, variance = (
+            np.where(maps.mask, x, sentinel) for x in (*maps.shear.swapaxes(0, 1), maps.variance)
+        )
+        dirty = ShearMaps.from_arrays(gamma1, gamma2, variance, PATCH, mask=maps.mask)
+        np.testing.assert_array_equal(
+            gaussian_posterior(dirty, amplitudes(one_bin)).samples, expected.samples
+        )
+
+
+def test_the_priors_edge_is_reported_only_when_pressed(observe, one_bin):
+    maps = observe(np.random.default_rng(1))
+    free, pressed = (
+        gaussian_posterior(maps, amplitudes(one_bin, prior)) for prior in ((0.5, 1.5), (1.4, 2.0))
+    )
+    assert not any("edge" in warning for warning in free.warnings)
+    assert any("A_1 presses on the edge of its prior at 1.4," in warning for warning in pressed.warnings)
+    assert 1.4 <= pressed.samples.min() < pressed.mean[0] < 1.43
+    assert any("not calibrated" in warning for warning in free.warnings)
+
+
+def test_twelve_band_amplitudes_recover_the_truth(observe, one_bin):
+    hats = np.array([np.interp(np.log(ELL), np.linspace(4, 10, 12), row) for row in np.eye(12)])
+    parameters = Parameters(tuple("abcdefghijkl"), 0.2, 1.8, lambda p: jnp.asarray(one_bin) * (p @ hats))
+    posterior = gaussian_posterior(observe(np.random.default_rng(2)), parameters)
+    assert posterior.monte_carlo_error < 0.05
+    assert np.abs((posterior.mean - 1) / posterior.sd).max() < 3.4
+    assert posterior.sd.min() < 0.6 * posterior.sd.max() < 0.6 * 1.03 * 1.6 / np.sqrt(12)
+
+
+def test_band_powers_match_the_mean_and_scatter_of_mocks(observe, one_bin):
+    rng = np.random.default_rng(3)
+    powers = [checks.band_powers(observe(rng), one_bin, Systematics()) for _ in range(100)]
+    deviation = np.array([(band.measured - band.theory) / band.error for band in powers])
+    assert np.abs(deviation.mean(axis=0) / deviation.std(axis=0)).max() * np.sqrt(100) < 3.5
+    assert deviation.std() == pytest.approx(1, abs=0.2)
+    assert np.mean([band.b_mode_p_value() < 0.01 for band in powers]) <= 0.04
+
+
+def test_wrong_noise_and_wrong_signs_are_flagged(observe, one_bin):
+    maps = observe(np.random.default_rng(4))
+
+    def warnings(maps):
+        posterior = gaussian_posterior(maps, amplitudes(one_bin))
+        found = checks.data_warnings(maps, checks.band_powers(maps, one_bin, Systematics()))
+        return " ".join(found + checks.fit_warnings(posterior.chi2, posterior.degrees_of_freedom))
+
+    assert warnings(maps) == ""
+    assert "wrong sign" in warnings(maps.flipped(e2=True))
+    halved = warnings(ShearMaps(PATCH, maps.shear, maps.variance / 2))
+    assert "The fit is poor" in halved
+    assert "B modes disagree" in halved
+
+
+def test_bad_models_are_refused(observe, spectra, one_bin):
+    maps = observe(np.random.default_rng(0))
+    with pytest.raises(LensfieldError, match="the sources have 4"):
+        gaussian_posterior(maps, amplitudes(spectra))
+    with pytest.raises(LensfieldError, match="on ELL"):
+        gaussian_posterior(maps, Parameters(("a",), 0, 1, lambda p: p))
+    with pytest.raises(LensfieldError, match="larger"):
+        amplitudes(one_bin, (1.5, 0.5))
+
+
+def test_no_global_jax_setting_changes(observe, one_bin):
+    gaussian_posterior(observe(np.random.default_rng(0)), amplitudes(one_bin))
+    assert jnp.ones(1).dtype == np.float32
+    with jax.enable_x64():
+        assert np.isfinite(
+            gaussian_posterior(observe(np.random.default_rng(0)), amplitudes(one_bin)).mean
+        ).all()
