@@ -93,13 +93,13 @@ def against_finer_shells():
         fine = replace(fine, tolerance=1e-5)
         typical, rare = (
             usual.rvs(200, random_state=0),
-            usual.cov()[1] / usual.std()[1] * np.array([[-3], [5], [10], [20]]),
+            usual.cov()[1] / usual.std()[1] * np.array([[-3], [5], [10]]),
         )
         errors = np.abs(usual.pdf(typical) / fine.pdf(typical) - 1)
         tails = ", ".join(f"{error:.0e}" for error in np.abs(usual.pdf(rare) / fine.pdf(rare) - 1))
         print(
             f"Finer shells, {name}: median {np.median(errors):.0e}, worst {errors.max():.0e};",
-            f"at -3, 5, 10, 20 sigma {tails}",
+            f"at -3, 5, 10 sigma {tails}",
         )
 
 

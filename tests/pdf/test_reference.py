@@ -62,6 +62,25 @@ def test_aperture_mass(reference, spectrum):
     )
 
 
+def test_higher_cumulants(reference, spectrum):
+    (table, tolerance), plane = spectrum, Sources.planes([1.0334])
+    wide, narrow = predict_pdf(table, plane, 20), predict_pdf(table, plane, 10, covariance="direct")
+    mass = predict_pdf(table, plane, Aperture(10, "aperture_mass"))
+    ours = {
+        "kappa_20arcmin_variance": wide.cumulant(1, 1),
+        "kappa_20arcmin_k3_rescaled": wide.cumulant(1, 1, 1),
+        "kappa_20arcmin_k4_rescaled": wide.cumulant(1, 1, 1, 1),
+        "kappa_20arcmin_lambda_c_rescaled": wide.cgf.limit(np.ones(1)),
+        "kappa_10arcmin_S3_direct": narrow.skewness() / narrow.std(),
+        "Map_10_20arcmin_variance": mass.cumulant(1, 1),
+        "Map_10_20arcmin_S3_direct": mass.skewness() / mass.std(),
+    }
+    for name, value in ours.items():
+        # The critical point is the least over the shells, so it depends on where they lie.
+        expected = reference["l2dt_notebook_z1p0334"][name]["prototype"]
+        assert_allclose(value, expected, rtol=0.02 if "lambda_c" in name else tolerance, err_msg=name)
+
+
 def test_polynomial_continuation_moves_the_density_as_it_does_in_the_reference(reference, reference_matter):
     for case in reference["single_planes"]:
         distribution = predict_pdf(reference_matter, Sources.planes([case["z_s"]]), case["theta_arcmin"])

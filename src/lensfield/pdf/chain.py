@@ -21,6 +21,7 @@ MAX_CELLS = 4e7
 MAX_COST = 4e8
 """The most evaluations of a term that go into a chain: about ten seconds."""
 
+_MAX_NODES = 2**16  # along one axis
 _STATE_CELLS = 2**18
 _FEWEST_POINTS = 64  # per batch, so that the products are limited by arithmetic and not by memory
 
@@ -32,11 +33,11 @@ def bandwidth(cgf: GeneratingFunction) -> int:
 
 
 def chain_cost(cgf: GeneratingFunction, contour: Contour, width: int) -> float:
-    """About how many evaluations of a term the factors need; infinite if they would not fit in memory."""
+    """About how many evaluations of a term the factors need; infinite if they would be too large."""
     size = 2.0 * contour.half_size
     cells = sum(size[start : start + width].prod() / 2 for start in range(cgf.n_bins - width + 1))
     evaluations = np.where(cgf.loading.T != 0, size, 1).prod(axis=1).sum() / 2
-    return evaluations + cells if cells <= MAX_CELLS else math.inf
+    return evaluations + cells if cells <= MAX_CELLS and size.max() <= _MAX_NODES else math.inf
 
 
 @dataclass(frozen=True, eq=False)

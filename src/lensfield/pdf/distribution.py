@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _GRID_MARGIN = 2.5  # e-folds below the tolerance at which grids and boxes are cut
 _SAMPLES_FOR_BOXES = 100_000
 _GRID_SIZES = {
-    1: (512, 2**16),
+    1: (512, 2**14),
     2: (128, 1024),
     3: (64, 256),
 }  # the least and the most that are chosen unasked
