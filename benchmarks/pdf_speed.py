@@ -152,12 +152,16 @@ def from_the_shell():
         config = Path(folder) / "pdf.yaml"
         config.write_text(f"sources: {{planes: {PAPER}}}\npdf: {{nulled: true, bins: [3, 4, 5]}}\n")
         command = [Path(sys.executable).with_name("lensfield"), "pdf", config, "--force"]
-        environment = os.environ | {"LENSFIELD_CACHE": str(Path(folder) / "cache")}
-        first, later = timeit.repeat(
-            lambda: subprocess.run(command, check=True, capture_output=True, env=environment),
-            number=1,
-            repeat=2,
-        )
+        # Python's bytecode is kept, as in an ordinary installation.
+        bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/bytecode"}
+
+        def seconds(cache):
+            environment = os.environ | bytecode | {"LENSFIELD_CACHE": f"{folder}/{cache}"}
+            start = time.perf_counter()
+            subprocess.run(command, check=True, capture_output=True, env=environment)
+            return time.perf_counter() - start
+
+        _, first, later = map(seconds, ("warm-up", "cache", "cache"))
     print(f"`lensfield pdf`, three bins and the report: {first:.1f} s with CAMB, then {later:.1f} s")
 
 

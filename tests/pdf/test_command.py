@@ -1,6 +1,7 @@
 """`lensfield pdf`, as users run it."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 import lensfield
 from lensfield.cli import app
 from lensfield.files.maps import write_shear_maps
+from lensfield.files.pdf_files import read_points
 from lensfield.mocks.fields import gaussian_skies
 from lensfield.sky.fourier import shear_from_convergence
 
@@ -55,6 +57,11 @@ def test_the_papers_case(tmp_path, triple):
     assert lensfield.report(output).read_text() == page
     assert command(tmp_path, pdf=section, output="<b>out").exit_code == 2
     assert lensfield.run_pdf(output / "config.yaml", force=True).summary == summary
+
+
+def test_points_follow_a_header_that_numbers_the_bins(tmp_path):
+    (tmp_path / "points.csv").write_text("k5,bin_3,weight\n0.5,0.3,1\n")
+    assert read_points(tmp_path / "points.csv", [3, 5]).tolist() == [[0.3, 0.5]]
 
 
 def test_the_results_of_a_run_are_left_alone(tmp_path):
@@ -142,3 +149,10 @@ def test_refusals_come_before_any_spectrum(tmp_path, monkeypatch, settings, mess
     result = command(tmp_path, **settings)
     assert result.exit_code == 2, result.output
     assert message in result.output
+
+
+def test_the_manuals_example(matter):
+    manual = (Path(__file__).parents[2] / "docs/pdf.md").read_text(encoding="utf-8")
+    names = {}
+    exec(manual.split("```python")[1].split("```")[0], names)
+    assert names["pair"].integrate() == pytest.approx(1, abs=1e-4)

@@ -1,5 +1,6 @@
 """What `lensfield pdf` reads and writes: points, convergence maps and tables."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,8 +14,13 @@ from lensfield.files.text import read_numbers
 
 
 def read_points(path: Path, bins: Sequence[int]) -> Array:
-    """Rows of values, one column per bin in `bins`."""
-    _, points = read_numbers(path)
+    """Rows of values, one column per bin: in the order of `bins`, unless a header numbers them."""
+    layout, points = read_numbers(path)
+    numbered = {
+        int(found[1]): k for k, name in enumerate(layout.names) if (found := re.search(r"(\d+)$", name))
+    }
+    if set(numbered) >= set(bins):
+        return points[:, [numbered[number] for number in bins]]
     if points.shape[1] != len(bins):
         raise LensfieldError(
             f"{path} has {points.shape[1]} column(s), and needs one for each of the bins {list(bins)}."
