@@ -1,11 +1,11 @@
-"""Dense covariances of pixels from the infinite plane's correlation functions, sharing no code with the model.
+"""Dense covariances of pixels from the infinite plane's correlations, sharing no code with the model.
 
 Hankel transforms give xi_+, xi_- and the convergence-shear correlation at any separation, and quadrature
 over the overlap of two square pixels averages them.
 """
 
 import numpy as np
-from scipy import linalg, special, stats
+from scipy import linalg, special
 from scipy.interpolate import CubicSpline
 
 
@@ -109,8 +109,3 @@ def grid_posterior(log_likelihood, low, high, nodes=11, fine=201):
 def moments(points, weights):
     mean = weights @ points
     return mean, np.sqrt(weights @ (points - mean) ** 2)
-
-
-def family_threshold(checks):
-    """The number of standard errors that `checks` Gaussian deviates all stay within 99% of the time."""
-    return stats.norm.isf(0.005 / checks)

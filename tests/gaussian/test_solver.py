@@ -16,10 +16,10 @@ from lensfield import (
     amplitudes,
     gaussian_posterior,
 )
-from lensfield.inference import checks, importance
+from lensfield.inference import checks, importance, realisations
 from lensfield.mocks.fields import gaussian_skies
 from lensfield.mocks.survey import mock_maps, random_holes
-from lensfield.model import modes
+from lensfield.model import gaussian, modes
 from lensfield.model.response import mode_covariance, pixel_response
 from lensfield.sky.fourier import shear_kernels
 
@@ -154,3 +154,24 @@ def test_no_global_jax_setting_changes(observe, one_bin):
         assert np.isfinite(
             gaussian_posterior(observe(np.random.default_rng(0)), amplitudes(one_bin)).mean
         ).all()
+
+
+@pytest.mark.parametrize(("n_bins", "shape", "n_probes"), [(4, (100, 160), 1), (2, (150, 130), 4)])
+def test_compiled_code_equals_plain_evaluation_at_full_size(spectra, n_bins, shape, n_probes):
+    """XLA has miscompiled large fused sums, which the small dense comparisons would not notice."""
+    rng, chosen = np.random.default_rng(0), np.float32(spectra[:n_bins, :n_bins])
+    maps = ShearMaps.from_arrays(*rng.normal(0, 0.01, (2, n_bins, *shape)), 1e-4, 3.0)
+    model = gaussian.gaussian_model(maps, chosen, Systematics())
+    probes = rng.standard_normal((2, n_probes, *model.data.shape), np.float32)
+    responses = realisations._responses(maps, 1, Systematics())
+
+    def evaluate():
+        operators = gaussian.covariance(model, chosen)
+        terms = gaussian._score_terms(model, operators, model.data, *probes)
+        for_maps = realisations._operators(*responses, chosen, model.typical_noise)
+        return [operators.inverse, terms, for_maps.gain, for_maps.control_variance]
+
+    compiled = evaluate()
+    with jax.disable_jit():
+        for fast, plain in zip(compiled, evaluate(), strict=True):
+            assert np.linalg.norm(fast - plain) < 1e-3 * np.linalg.norm(plain)

@@ -94,7 +94,7 @@ class PixelSums:
         measured = shape_noise is None
         if shape_noise is None:
             # In each pixel this is count - 1 times an unbiased estimate of the w^2-weighted sigma_e^2. It is
-            # blind to the pixel's own shear, and holds the shear's variance inside the pixel. Pooling by count
+            # blind to the pixel's own shear, and holds the shear's variance inside it. Pooling by count
             # and not by w^2 keeps chi^2 at 1 where the weights are themselves inverse variances.
             scatter = count * (power / np.where(observed, w2, 1) - np.abs(shear) ** 2) / 2
             spare = (count - 1).sum(axis=(1, 2), where=observed)

@@ -5,7 +5,7 @@ that shape, and more are added until the correction predicts unseen scores well 
 likelihood is cheap, so it is sampled as it is: skewed, curved or cut by the prior.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -14,8 +14,9 @@ import numpy as np
 from lensfield.arrays import Array
 from lensfield.errors import LensfieldError
 from lensfield.inference import importance
+from lensfield.inference.calibration import SkyModel, measure_sandwich
 from lensfield.inference.correction import Correction, fit_correction
-from lensfield.inference.posterior import Posterior, edge_warnings, representative
+from lensfield.inference.posterior import ErrorCalibration, Posterior, edge_warnings, representative
 from lensfield.inference.whittle import Whittle
 from lensfield.model import gaussian
 from lensfield.model.parameters import Parameters, central_spectra, linearise
@@ -79,7 +80,7 @@ def _corrected(whittle: Whittle, correction: Correction, values: Array) -> Array
 
 def _effort(n_pixels: int, tolerance: float) -> tuple[float, int, int]:
     """The error to aim at, the least number of points, and the probes at each. Small patches get more."""
-    cheapness = _REFERENCE_PIXELS / n_pixels
+    cheapness = _REFERENCE_PIXELS / n_pixels * min(1, (TOLERANCE / tolerance) ** 2)
     n_probes = max(cheapness / 2, (TOLERANCE / tolerance) ** 2 / 2)
     aim = min(tolerance, max(tolerance / cheapness**0.25, 0.02))
     return aim, int(np.clip(6 * cheapness, 6, 32)), int(np.clip(n_probes, 1, 32))
@@ -89,6 +90,7 @@ def gaussian_posterior(
     maps: ShearMaps,
     parameters: Parameters,
     *,
+    calibration: SkyModel | None = None,
     systematics: Systematics | None = None,
     tolerance: float = TOLERANCE,
     seed: int = 0,
@@ -96,6 +98,8 @@ def gaussian_posterior(
 ) -> Posterior:
     """The posterior of `parameters` given the shear `maps`, under a Gaussian prior on the convergence.
 
+    With `calibration`, such as `calibration_skies` gives, the errors are widened to the scatter on those
+    non-Gaussian skies, and the posterior before that is kept in the result's `calibration`.
     `tolerance` bounds the Monte Carlo error of each mean, in units of its standard deviation. Small
     patches cost little, and are solved several times more precisely than that.
     """
@@ -129,17 +133,27 @@ def gaussian_posterior(
         proposal, error = importance.adapt(target, proposal, rng), correction.error
         progress(step, 0.95 * min(len(points) / least_points, max(0.2, (aim / error) ** 2), 1))
 
-    samples, effective = importance.draw(target, proposal, DRAWS, rng)
-    error = float(np.hypot(error, effective**-0.5))
-    chi2 = exact.chi2(samples.mean(axis=0))
-    warnings = [UNCALIBRATED, *edge_warnings(parameters.names, samples, low, high)]
-    if error > 1.5 * tolerance:
-        warnings.insert(
-            0,
-            f"The posterior has not converged: its means may be off by {error:.2f} standard deviations, "
-            f"and {tolerance:g} was asked for. Narrow the priors, or fix some parameters.",
+    def sampled(target: importance.Target, proposal: importance.Proposal) -> Posterior:
+        samples, effective = importance.draw(target, proposal, DRAWS, rng)
+        total_error = float(np.hypot(error, effective**-0.5))
+        warnings = edge_warnings(parameters.names, samples, low, high)
+        if total_error > 1.5 * tolerance:
+            warnings.insert(
+                0,
+                f"The posterior has not converged: its means may be off by {total_error:.2f} standard "
+                f"deviations, and {tolerance:g} was asked for. Narrow the priors, or fix some parameters.",
+            )
+        chi2, count = exact.chi2(samples.mean(axis=0)), 2 * int(maps.mask.sum())
+        return Posterior(
+            parameters.names, samples[None], low, high, chi2, count, total_error, tuple(warnings)
         )
+
+    plain = sampled(target, proposal)
     progress(step, 1.0)
-    return Posterior(
-        parameters.names, samples[None], low, high, chi2, 2 * int(maps.mask.sum()), error, tuple(warnings)
-    )
+    if calibration is None:
+        return replace(plain, warnings=(*plain.warnings, UNCALIBRATED))
+    sandwich = measure_sandwich(model, parameters, plain.mean, maps.patch, calibration, rng, progress)
+    target = importance.Target(sandwich.adjusted(target.log_likelihood, 0.01 * plain.sd), low, high)
+    widened = sampled(target, importance.adapt(target, proposal, rng))
+    record = ErrorCalibration(plain, sandwich.mocks, sandwich.width_error)
+    return replace(widened, chi2=plain.chi2, calibration=record)

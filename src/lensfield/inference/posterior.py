@@ -25,6 +25,7 @@ class Posterior:
     degrees_of_freedom: int
     monte_carlo_error: float
     warnings: tuple[str, ...] = ()
+    calibration: "ErrorCalibration | None" = None
 
     @property
     def draws(self) -> Array:
@@ -42,6 +43,15 @@ class Posterior:
     def __getitem__(self, name: str) -> Array:
         """The draws of one parameter."""
         return self.draws[:, self.names.index(name)]
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorCalibration:
+    """The posterior before widening, the number of `mocks`, and the widths' relative Monte Carlo error."""
+
+    uncalibrated: Posterior
+    mocks: int
+    width_error: float
 
 
 @dataclass(frozen=True, eq=False)

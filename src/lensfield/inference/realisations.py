@@ -153,7 +153,9 @@ def gaussian_maps(
     exact, box = _responses(maps, oversample, systematics)
     cost = maps.n_bins * np.prod(box.grid) + 8 * maps.variance.size  # of one draw, mostly its solve
     draws = draws or int(np.clip(2.2e7 / cost, 32, 512))
-    points = representative(posterior.draws, 8 if draws < 128 else 16, rng, KEPT_SAMPLES)
+    # The maps need this patch's own power, which the data fix better than they fix the universe's.
+    local = posterior.calibration.uncalibrated if posterior.calibration else posterior
+    points = representative(local.draws, 8 if draws < 128 else 16, rng, KEPT_SAMPLES)
     per_point = -(-draws // len(points))
 
     def at_point(values: Array, rng: np.random.Generator) -> tuple[_Sums, Array]:

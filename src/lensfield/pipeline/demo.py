@@ -9,10 +9,11 @@ from lensfield.files.cache import matter_table
 from lensfield.files.maps import write_images
 from lensfield.files.output import output_folder
 from lensfield.files.tables import write_catalog, write_nz
-from lensfield.mocks.fields import gaussian_skies
+from lensfield.mocks.fields import lognormal_skies
 from lensfield.mocks.survey import HSC_DENSITY, hsc_like_nz, hsc_like_sources, mock_catalog, random_holes
 from lensfield.model.parameters import amplitudes, linearise
 from lensfield.model.response import ELL
+from lensfield.pdf.shift import predicted_shifts
 from lensfield.pipeline.run import RunResult, run
 from lensfield.progress import Progress, silent
 from lensfield.sky.patch import Patch, TangentPlane
@@ -34,10 +35,12 @@ def demo(output: str | Path = "lensfield-demo", *, seed: int = 0, progress: Prog
         output_folder(output / "input", _INPUTS, overwrite=again) as folder,
     ):
         progress(step, 0.0)
-        parameters = amplitudes(limber_spectra(matter_table(), hsc_like_sources(), ELL))
+        matter, sources, cells = matter_table(), hsc_like_sources(), _PATCH.refined(_REFINEMENT)
+        parameters = amplitudes(limber_spectra(matter, sources, ELL))
+        shifts = _TRUE_AMPLITUDES * predicted_shifts(matter, sources, cells.pixel_arcmin / np.sqrt(np.pi))
         spectra = linearise(parameters, _TRUE_AMPLITUDES)[0]
         progress(step, 0.5)
-        sky = gaussian_skies(ELL, spectra, _PATCH.refined(_REFINEMENT))(rng)
+        sky = lognormal_skies(ELL, spectra, shifts, cells, margin_deg=5)(rng)
         mask = random_holes(_PATCH.shape, 0.08, 2.0, rng).repeat(_REFINEMENT, 0).repeat(_REFINEMENT, 1)
         write_catalog(folder / "shapes.fits", mock_catalog(sky, HSC_DENSITY, rng, mask=mask))
         write_nz(folder / "nz.txt", *hsc_like_nz())

@@ -27,7 +27,7 @@ def eb_band_powers(shear: Array, weight: Array, bands: Array, grid: tuple[int, i
 
 
 def effective_modes(weight: Array, bands: Array, grid: tuple[int, int]) -> Array:
-    """nu (bin, band), such that a band power of white noise under `weight` has the relative variance 2 / nu."""
+    """nu (bin, band), such that a band power of white noise under `weight` has relative variance 2 / nu."""
     cos, sin = shear_kernels(*wave_vectors(grid, 1.0)).astype(np.float32)
     projector = np.stack([cos**2, sin**2, 2**0.5 * cos * sin])
     overlap = autocorrelation(weight**2, grid) / np.square(weight).sum(axis=(1, 2), keepdims=True) ** 2
