@@ -67,8 +67,8 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_form_gives_the_same_maps(tmp_path, monkeypatch, name):
-    for module, size in ((catalogs, "_CHUNK_ROWS"), (catalogs, "_CHUNK_BYTES"), (text, "_CHUNK_VALUES")):
-        monkeypatch.setattr(module, size, 2500)
+    for module, size in ((catalogs, "_CHUNK_ROWS"), (catalogs, "_CHUNK_BYTES"), (text, "_CHUNK_BYTES")):
+        monkeypatch.setattr(module, size, 2500 if size == "_CHUNK_ROWS" else 50_000)
     WRITERS[name](tmp_path / name)
     assert sum(1 for _ in read_catalog(tmp_path / name)()) > 1
     assert_same_maps(maps_of(tmp_path / name), pixelise(CATALOG, 3.0).maps)
@@ -85,8 +85,8 @@ def test_columns_are_mapped_and_unmapped_ones_unused(tmp_path):
 
 
 def test_empty_cells_are_counted(tmp_path):
-    (tmp_path / "a.csv").write_text(as_text() + "150,2.2,,0.1,1,1\n150,2.2,NaN,0.1,1,1\n")
-    assert pixelise(read_catalog(tmp_path / "a.csv"), 3.0).dropped == {"a missing or infinite value": 2}
+    (tmp_path / "a.csv").write_text(as_text() + "150,2.2,,0.1,1,1\n150,2.2,NaN,0.1,1,1\n#N/A,2,0,0,1,1\n")
+    assert pixelise(read_catalog(tmp_path / "a.csv"), 3.0).dropped == {"a missing or infinite value": 3}
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,10 @@ def rows(*columns, separator=" "):
         rows(Z - 0.05, Z + 0.05, *DENSITY),
         rows(Z - 0.05, Z, Z + 0.05, *DENSITY),
         "a, b, redshift\n" + rows(*DENSITY[:, ::-1], Z[::-1], separator=", "),
+        "bin2 bin1 z\n" + rows(*DENSITY[::-1], Z),
         ",z,a,b\n" + rows(np.arange(20), Z, *DENSITY, separator=","),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_text_as_people_save_it(tmp_path, content):
     (tmp_path / "nz.txt").write_bytes(content.encode())

@@ -136,6 +136,10 @@ def _from_text(layout: Layout, values: Array, z_at: CellPoint | None) -> Sources
         ):
             redshifts.append(2)
     density = np.delete(values, redshifts, axis=1).T
+    labels = [re.fullmatch(r"(\D*)(\d+)", name) for index, name in enumerate(names) if index not in redshifts]
+    numbered = [label for label in labels if label]
+    if len(numbered) == len(density) and len({label[1] for label in numbered}) == 1:  # such as bin2, bin1
+        density = density[np.argsort([int(label[2]) for label in numbered])]
     if len(redshifts) > 1:
         edges = values[:, redshifts]
         return Sources.from_table((edges.min(axis=1) + edges.max(axis=1)) / 2, density)

@@ -16,7 +16,8 @@ from lensfield.errors import LensfieldError
 from lensfield.files.opening import reading, stream
 
 _HEAD_LINES = 2000  # in which the first row of numbers must stand
-_CHUNK_VALUES = 2**21
+_CHUNK_BYTES = 2**23
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)")  # a gap, and no comment
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 
 
@@ -60,7 +61,7 @@ def find_layout(path: Path) -> Layout:
         lines = list(islice(io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace"), _HEAD_LINES))
     if any("\0" in line for line in lines):
         raise LensfieldError("this is not a known binary format, nor UTF-8 text. Save text as UTF-8.")
-    bare = [line.split("#")[0] for line in lines]
+    bare = [_SPREADSHEET_ERROR.sub("nan", line).split("#")[0] for line in lines]
     rows = [(index, len(_split(line, _separator(line)))) for index, line in enumerate(bare) if _is_row(line)]
     if not rows:
         raise LensfieldError("no rows of numbers were found.")
@@ -93,25 +94,24 @@ def text_chunks(path: Path, layout: Layout, columns: Sequence[int]) -> Iterator[
         text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
         for _ in layout.preamble:
             text.readline()
-        chunks = pd.read_csv(
-            text,
-            sep=r"\s+" if layout.separator == " " else layout.separator,
-            decimal=layout.decimal,
-            header=None,
-            names=range(layout.width),
-            comment="#",
-            skipinitialspace=True,
-            low_memory=False,
-            chunksize=_CHUNK_VALUES // layout.width,
-        )
-        try:
-            for chunk in chunks:
-                filled = chunk.dropna(how="all")
-                yield [_numbers(filled[column], layout) for column in columns]
-        except pd.errors.ParserError as error:
-            raise LensfieldError(
-                f"its rows differ in length, counting from the first row of numbers. {error}"
-            ) from error
+        done = 0
+        while lines := text.readlines(_CHUNK_BYTES):
+            # Pandas would take the extra cells of a first row that is too long for an index.
+            first = layout.separator.join(["nan"] * layout.width) + "\n"
+            try:
+                chunk = pd.read_csv(
+                    io.StringIO(first + _SPREADSHEET_ERROR.sub("nan", "".join(lines))),
+                    sep=r"\s+" if layout.separator == " " else layout.separator,
+                    decimal=layout.decimal,
+                    header=None,
+                    comment="#",
+                    skipinitialspace=True,
+                    low_memory=False,
+                ).dropna(how="all")
+            except pd.errors.ParserError as error:
+                raise LensfieldError(f"its rows differ in length after row {done:,}. {error}") from error
+            chunk.index = range(done + 1, (done := done + len(chunk)) + 1)
+            yield [_numbers(chunk[column], layout) for column in columns]
 
 
 def _numbers(column: pd.Series, layout: Layout) -> Array:
@@ -121,19 +121,19 @@ def _numbers(column: pd.Series, layout: Layout) -> Array:
     values = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
     if (unread := np.isnan(values) & cells.notna().to_numpy()).any():
         raise LensfieldError(
-            f"row {column.index[unread][0] + 1} of the table holds {column[unread].iloc[0]!r} where a number "
+            f"row {column.index[unread][0]} of the table holds {column[unread].iloc[0]!r} where a number "
             "belongs. Correct it, or start the line with # to skip it."
         )
     return values
 
 
 def read_numbers(path: Path) -> tuple[Layout, Array]:
-    """A small table's layout, and its values shaped (row, column). Empty columns are left out."""
+    """A small table's layout, and its values shaped (row, column). Empty, unnamed columns are left out."""
     with reading(path):
         layout = find_layout(path)
         chunks = text_chunks(path, layout, range(layout.width))
         values = np.concatenate([np.array(chunk, float).T for chunk in chunks])
-        used = ~np.isnan(values).all(axis=0)
+        used = ~np.isnan(values).all(axis=0) | np.array([bool(name) for name in layout.names] or False)
         if (gaps := ~np.isfinite(values[:, used]).all(axis=1)).any():
             raise LensfieldError(f"row {gaps.argmax() + 1} of the table lacks a value, or is not finite.")
     names = [name for name, keep in zip(layout.names, used, strict=False) if keep]
