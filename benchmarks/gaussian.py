@@ -1,16 +1,20 @@
 """Time to the amplitudes' posterior: lensfield against the paper's recipe, on the same mock.
 
-Each side runs in a fresh process, so compilation counts on both. Imports and CAMB count on neither.
+    python benchmarks/gaussian.py CHAIN.npz [--shape 100 160] [--draws 400]
 
-    python benchmarks/gaussian.py [--shape 100 160] [--draws 400]
+The first call runs the whole NUTS chain and keeps its draws and gradient counts in CHAIN.npz. Every call
+then times lensfield beside a short stretch of NUTS, whose time per gradient is applied to those counts.
+Each side runs in a fresh process, so compilation counts on both. Imports and CAMB count on neither.
 """
 
 import argparse
 import time
+from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 from measure import in_fresh_process
-from recipe import MARGIN, TARGET_SAMPLES, gaussian_recipe, run_nuts
+from recipe import MARGIN, TARGET_SAMPLES, Chain, gaussian_recipe, run_nuts
 
 from lensfield import ELL, Patch, Systematics, amplitudes, gaussian_posterior, limber_spectra, matter_table
 from lensfield.mocks.fields import gaussian_skies
@@ -30,37 +34,43 @@ def ours(maps, spectra, seed):
     return time.perf_counter() - start, posterior
 
 
-def baseline(maps, spectra, draws):
-    return run_nuts(*gaussian_recipe(maps, ELL, spectra), draws)
+def baseline(maps, spectra, draws, warmup):
+    return run_nuts(*gaussian_recipe(maps, ELL, spectra), draws, warmup)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("chain", type=Path)
     parser.add_argument("--shape", type=int, nargs=2, default=(100, 160))
-    parser.add_argument("--draws", type=int, default=400, help="after warm-up; 0 skips the baseline")
+    parser.add_argument("--draws", type=int, default=400, help="after 500 of warm-up")
     options = parser.parse_args()
     np.set_printoptions(precision=4)
     maps, spectra = mock(options.shape)
-    runs = [in_fresh_process(ours, maps, spectra, seed) for seed in range(5)]
-    seconds, posterior = np.median([run[0] for run in runs]), runs[0][1]
-    scatter = np.std([run[1].mean for run in runs], axis=0, ddof=1) / posterior.sd
-    print(f"lensfield: {seconds:.2f} s (median of {np.round([run[0] for run in runs], 2)})")
-    print(f"  A = {posterior.mean} +- {posterior.sd}; scatter of the mean between seeds {scatter} sd")
-    if options.draws:
-        chain = in_fresh_process(baseline, maps, spectra, options.draws)
-        same = gaussian_posterior(
-            maps, amplitudes(spectra), systematics=Systematics(aliasing=1.6, margin=MARGIN)
-        )
-        print(
-            f"NUTS: {chain.seconds_to_target:.0f} s to {TARGET_SAMPLES} effective samples\n"
-            f"  warm-up {chain.warmup_seconds:.0f} s, {chain.warmup_gradients} gradients; then "
-            f"{chain.effective_samples:.0f} effective samples in {chain.sampling_seconds:.0f} s, "
-            f"{chain.sampling_gradients / chain.effective_samples:.0f} gradients each, "
-            f"{1e3 * chain.sampling_seconds / chain.sampling_gradients:.2f} ms per gradient\n"
-            f"  A = {chain.amplitudes.mean(axis=0)} +- {chain.amplitudes.std(axis=0)}\n"
-            f"  lensfield with the recipe's margin and aliasing: {same.mean} +- {same.sd}\n"
-            f"ratio: {chain.seconds_to_target / seconds:.0f}"
-        )
+    if not options.chain.exists():
+        np.savez(options.chain, **asdict(in_fresh_process(baseline, maps, spectra, options.draws, 500)))
+    chain = Chain(**np.load(options.chain))
+
+    times, posteriors = zip(*(in_fresh_process(ours, maps, spectra, seed) for seed in range(5)), strict=True)
+    short = in_fresh_process(baseline, maps, spectra, 15, 15)
+    per_gradient = short.sampling_seconds / short.sampling_gradients
+    compiling = max(0, short.warmup_seconds - short.warmup_gradients * per_gradient)
+    per_sample = chain.sampling_gradients / chain.effective_samples
+    theirs = compiling + (chain.warmup_gradients + TARGET_SAMPLES * per_sample) * per_gradient
+
+    scatter = np.std([posterior.mean for posterior in posteriors], axis=0, ddof=1) / posteriors[0].sd
+    alike = gaussian_posterior(
+        maps, amplitudes(spectra), systematics=Systematics(aliasing=1.6, margin=MARGIN)
+    )
+    print(
+        f"lensfield: {np.median(times):.2f} s, the median of {np.round(times, 2)}\n"
+        f"  A = {posteriors[0].mean} +- {posteriors[0].sd}; between seeds, means scatter by {scatter} sd\n"
+        f"  with the recipe's margin and aliasing, A = {alike.mean} +- {alike.sd}\n"
+        f"NUTS: {theirs:.0f} s to {TARGET_SAMPLES} effective samples\n"
+        f"  {chain.warmup_gradients} gradients of warm-up, then {per_sample:.0f} per effective sample; "
+        f"{1e3 * per_gradient:.2f} ms per gradient, and {compiling:.0f} s to compile\n"
+        f"  A = {chain.amplitudes.mean(axis=0)} +- {chain.amplitudes.std(axis=0)}\n"
+        f"ratio: {theirs / np.median(times):.0f}"
+    )
 
 
 if __name__ == "__main__":

@@ -47,14 +47,16 @@ def gaussian_recipe(maps, ell, spectra, aliasing=1.6):
     def model():
         amplitude = numpyro.sample("A", distributions.Uniform(0.5, 1.5).expand([maps.n_bins]))
         latent = numpyro.sample("x", distributions.Normal().expand(root.shape[1:]))
-        kappa = amplitude[:, None, None] * sum(root[:, j] * latent[j] for j in range(maps.n_bins))
+        kappa = jnp.einsum("ijyx,jyx->iyx", root, latent)
         modes = fold(fold(kernels * kappa[:, None], 2, extra[0]), 3, extra[1])
         # Real latents give a real map through the Hartley transform; the patch straddles x = 0.
         half = jnp.fft.rfft2(modes)
-        left = half[..., -np.arange(ny), nx // 2 : 0 : -1]
+        left = jnp.roll(half[..., ::-1, nx // 2 : 0 : -1], 1, axis=2)[..., :ny, :]
         right = half[..., :ny, : nx - nx // 2]
         shear = jnp.concatenate([left.real + left.imag, right.real - right.imag], axis=-1)
-        numpyro.factor("shear", -0.5 * jnp.sum(precision * (data - shear) ** 2))
+        numpyro.factor(
+            "shear", -0.5 * jnp.sum(precision * (data - amplitude[:, None, None, None] * shear) ** 2)
+        )
 
     start = np.random.default_rng(0).standard_normal(root.shape[1:], np.float32)
     return model, {"A": jnp.ones(maps.n_bins), "x": jnp.asarray(start)}
