@@ -1,6 +1,6 @@
 """Maps in FITS images with a celestial WCS, or in NumPy archives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,14 @@ from lensfield.sky.shear import ShearMaps
 FORMAT_VERSION = 1
 
 
-def write_images(path: Path, patch: Patch, images: Mapping[str, Array], *, dtype: type = np.float32) -> None:
+def write_images(
+    path: Path,
+    patch: Patch,
+    images: Mapping[str, Array],
+    *,
+    dtype: type = np.float32,
+    comments: Sequence[str] = (),
+) -> None:
     """One HDU per image (..., y, x), each with the patch's WCS."""
     wcs = WCS(naxis=2)
     wcs.wcs.ctype, wcs.wcs.crval = ["RA---TAN", "DEC--TAN"], [patch.plane.ra, patch.plane.dec]
@@ -25,6 +32,7 @@ def write_images(path: Path, patch: Patch, images: Mapping[str, Array], *, dtype
     header = wcs.to_header()
     del header["WCSAXES"]  # the images have more axes than these two
     primary = fits.PrimaryHDU(header=fits.Header({"ORIGIN": "lensfield", "FORMAT": FORMAT_VERSION}))
+    primary.header.extend(("COMMENT", text.encode("ascii", "replace").decode()) for text in comments)
     hdus = [fits.ImageHDU(np.asarray(image, dtype), header, name=name) for name, image in images.items()]
     fits.HDUList([primary, *hdus]).writeto(path, overwrite=True)
 

@@ -1,6 +1,6 @@
 """The arrays of a run: posterior.nc in ArviZ's layout, and the posterior maps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -34,7 +34,7 @@ def write_posterior(
         name: (("mode", "bin", "ell"), getattr(powers, name)) for name in ("measured", "theory", "error")
     }
     groups = {
-        "/": xr.Dataset(attrs={"format_version": FORMAT_VERSION}),
+        "/": xr.Dataset(attrs={"warnings": "\n".join(posterior.warnings), "format_version": FORMAT_VERSION}),
         "posterior": samples_dataset(posterior.names, posterior.samples),
         "observed_data": xr.Dataset(spectra, {"mode": ["E", "B"], "ell": powers.ell} | bins),
         "constant_data": xr.Dataset(
@@ -50,11 +50,11 @@ def read_posterior(path: Path) -> xr.DataTree:
         return tree.load()
 
 
-def write_posterior_maps(folder: Path, maps: PosteriorMaps) -> None:
-    """kappa.fits and gamma.fits."""
+def write_posterior_maps(folder: Path, maps: PosteriorMaps, warnings: Sequence[str] = ()) -> None:
+    """kappa.fits and gamma.fits, with the `warnings` in their headers."""
 
     def images(field: MapMoments) -> dict[str, Array]:
         return {"MEAN": field.mean, "SD": field.sd, "SNR": field.signal_to_noise, "SAMPLES": field.samples}
 
-    write_images(folder / "kappa.fits", maps.patch, images(maps.kappa))
-    write_images(folder / "gamma.fits", maps.patch, images(maps.shear))
+    write_images(folder / "kappa.fits", maps.patch, images(maps.kappa), comments=warnings)
+    write_images(folder / "gamma.fits", maps.patch, images(maps.shear), comments=warnings)

@@ -1,0 +1,67 @@
+"""A run's state on disk: replaced whole or not at all, and read back only by the same model."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lensfield.arrays import Array
+from lensfield.errors import LensfieldError
+from lensfield.files.atomic import atomic_path
+
+FORMAT_VERSION = 1
+"""Raise it whenever the state, or the model that it is a state of, changes its meaning."""
+
+_IDENTITY, _STATE = "identity/", "state/"
+
+
+def _same(stored: Array, current: Array) -> bool:
+    if stored.shape != current.shape or stored.dtype.kind != current.dtype.kind:
+        return False
+    # Spectra and maps that are computed again may differ in their last digits.
+    return (
+        np.allclose(stored, current, 1e-6, 1e-30)
+        if stored.dtype.kind == "f"
+        else np.array_equal(stored, current)
+    )
+
+
+@dataclass(frozen=True)
+class CheckpointFile:
+    """A NumPy archive at `path`. An `identity` names everything that the state's future depends on."""
+
+    path: Path
+
+    def save(self, identity: Mapping[str, ArrayLike], state: Sequence[ArrayLike]) -> None:
+        entries = {_IDENTITY + name: value for name, value in identity.items()}
+        entries |= {f"{_STATE}{index}": value for index, value in enumerate(state)}
+        with atomic_path(Path(self.path)) as temporary, temporary.open("wb") as file:
+            np.savez(file, allow_pickle=False, format_version=FORMAT_VERSION, **entries)
+
+    def load(self, identity: Mapping[str, ArrayLike]) -> list[Array] | None:
+        """The saved state, or None if there is no file."""
+        path, remedy = Path(self.path), "Start again with --force, or choose another output."
+        for unfinished in path.parent.glob(f".????????-{path.name}"):
+            unfinished.unlink()
+        if not path.exists():
+            return None
+        try:
+            with path.open("rb") as file, np.load(file) as archive:
+                stored = dict(archive)
+            version = stored["format_version"]
+        except (OSError, EOFError, KeyError, ValueError, TypeError, zipfile.BadZipFile) as error:
+            raise LensfieldError(f"The checkpoint {path} is damaged: {error}. {remedy}") from error
+        if version != FORMAT_VERSION:
+            raise LensfieldError(f"The checkpoint {path} is of another version of lensfield. {remedy}")
+        if changed := [
+            name
+            for name, value in identity.items()
+            if not _same(stored.get(_IDENTITY + name, np.empty(0)), np.asarray(value))
+        ]:
+            raise LensfieldError(
+                f"The run in {path.parent} cannot be resumed with other {', '.join(changed)}. {remedy}"
+            )
+        return [value for name, value in stored.items() if name.startswith(_STATE)]
