@@ -1,9 +1,9 @@
 """The `lensfield` command: arguments, progress and error display."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
@@ -63,12 +63,16 @@ def _keep_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
+def _show_warnings(summary: Mapping[str, Any]) -> None:
+    for warning in summary["warnings"]:
+        out.print(Text.assemble(("Warning: ", "bold yellow"), warning))
+
+
 def _show_run(result: "RunResult") -> None:
     from lensfield.arrays import decimals
 
     summary, bins = result.summary, result.summary["bins"]
-    for warning in summary["warnings"]:
-        out.print(Text.assemble(("Warning: ", "bold yellow"), warning))
+    _show_warnings(summary)
     table = Table("Bin", "Mean z", *["Galaxies", "Shape noise"] * ("galaxies" in bins), box=None)
     for index, z in enumerate(bins["mean_redshift"]):
         counts = (
@@ -95,8 +99,7 @@ def _show_run(result: "RunResult") -> None:
 
 def _show_pdf(result: "PdfResult") -> None:
     summary = result.summary
-    for warning in summary["warnings"]:
-        out.print(Text.assemble(("Warning: ", "bold yellow"), warning))
+    _show_warnings(summary)
     table = Table("Bin", "Source z", "Sigma", "Skewness", box=None)
     for number, z, sigma, skewness in zip(
         *(summary[key] for key in ("bins", "mean_redshift", "sigma", "skewness")), strict=True
@@ -148,6 +151,35 @@ def run(config: ConfigFile, force: Force = False, resume: Resume = False) -> Non
         _keep_compilations()
         result = lensfield.run(settings, force=force, resume=resume, progress=progress)
     _show_run(result)
+    if not result.summary.get("converged", True):
+        raise typer.Exit(3)
+
+
+@app.command()
+def mock(config: ConfigFile, force: Force = False) -> None:
+    """Simulate a shape catalog of the configured survey."""
+    with _command() as progress:
+        analysis = lensfield.mock(lensfield.load_config(config), force=force, progress=progress)
+    out.print(f"Wrote {analysis.with_name('shapes.fits')}. Analyse it with: lensfield run {analysis}")
+
+
+@app.command()
+def validate(config: ConfigFile, force: Force = False) -> None:
+    """Analyse many mocks, and report the bias and the coverage. Goes on where it stopped."""
+    with _command() as progress:
+        result = lensfield.validate(lensfield.load_config(config), force=force, progress=progress)
+    _show_warnings(result.summary)
+    table = Table("Parameter", "Bias", "Scatter / error", "68% covers", "95% covers", box=None)
+    for name, entry in result.summary["parameters"].items():
+        bias = "{bias:+.4f} ± {bias_error:.4f}".format(**entry)
+        table.add_row(
+            name,
+            bias,
+            *"{scatter_over_error:.2f} {coverage_68:.0%} {coverage_95:.0%}".format(**entry).split(),
+        )
+    out.print("", table, "", f"Report: {result.output / 'report.html'}", sep="\n")
+    if result.summary["failed"]:
+        raise typer.Exit(3)
 
 
 @app.command()

@@ -39,7 +39,9 @@ def project(tmp_path_factory, spectra):
     write_nz(folder / "nz.txt", z, density[2:])
     config = folder / "a.yaml"
     assert shell("init", config).exit_code == 0
-    config.write_text(config.read_text().replace("runs/field1", f"'{NAME}'") + "maps: {draws: 8}\n")
+    config.write_text(
+        config.read_text().replace("runs/field1", f"'{NAME}'") + "maps: {draws: 8}\ntolerance: 0.2\n"
+    )
     result = shell("run", config)
     assert result.exit_code == 0, result.output
     return config, folder / NAME, result.output
@@ -60,6 +62,7 @@ def test_a_run_writes_its_outputs(project):
             (entry["mean"], entry["sd"])
         )
         assert abs(entry["mean"] - 1) < 3 * entry["sd"]
+        assert entry["sd"] > entry["sd_gaussian"]
     shape = tuple(summary["patch"]["shape"])
     with fits.open(output / "kappa.fits") as kappa, fits.open(output / "gamma.fits") as gamma:
         assert kappa["MEAN"].shape == kappa["SD"].shape == (2, *shape)
@@ -96,13 +99,13 @@ def test_earlier_results_need_force_or_resume(project):
     refused = shell("run", config)
     assert (refused.exit_code, "--force" in refused.output) == (2, True)
     assert shell("run", config, "--resume").exit_code == 0
+    assert summary_of(output) == before
     changed = config.with_name("b.yaml")
     changed.write_text(config.read_text().replace("seed: 0", "seed: 1"))
     assert "other settings of seed" in shell("run", changed, "--resume").output
     changed.write_text(config.read_text().replace("e1: e1", "e1: g1"))
     assert shell("run", changed, "--force").exit_code == 2
     assert summary_of(output) == before
-    assert shell("run", config, "--force").exit_code == 0
     assert shell("init", config).exit_code == 2
 
 
@@ -131,7 +134,8 @@ def test_refusals_exit_with_status_2_and_name_the_cause(tmp_path, text, message)
 
 
 def test_configurations_as_people_type_them(tmp_path):
-    text = "\ufeffsources: {planes: [1]}\r\ntolerance: 1e-2\r\nsystematics: {aliasing: 1, margin: off}\r\nmaps:\r\n"
+    lines = ["sources: {planes: [1]}", "tolerance: 1e-2", "systematics: {aliasing: 1, margin: off}", "maps:"]
+    text = "\ufeff" + "\r\n".join(lines)
     (tmp_path / "a.yaml").write_bytes(text.encode())
     config = lf.load_config(tmp_path / "a.yaml")
     assert config.tolerance == 0.01
@@ -170,7 +174,7 @@ def test_the_demo_finds_its_truth(tmp_path):
     assert "Truth" in result.output
     for entry in summary_of(tmp_path)["parameters"].values():
         assert abs(entry["mean"] - entry["truth"]) < 3 * entry["sd"]
-    truth = fits.getdata(tmp_path / "input/true_kappa.fits")
+    truth = fits.getdata(tmp_path / "mock/true_kappa.fits")
     error = (fits.getdata(tmp_path / "kappa.fits", "MEAN") - truth) / fits.getdata(
         tmp_path / "kappa.fits", "SD"
     )
@@ -184,11 +188,18 @@ def test_help_does_not_import_jax():
     assert not re.search(r"\| +jax\b", result.stderr)
 
 
-def XXtest_every_setting_is_documented():
+def test_every_setting_is_documented():
     manual = (Path(__file__).parents[2] / "docs").glob("*.md")
     words = set(
-        re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`", " ".join(page.read_text() for page in manual))))
+        re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", " ".join(page.read_text() for page in manual))))
     )
     schema = type(lf.load_config({"sources": {"planes": 1}})).model_json_schema()
     keys = {key for section in (schema, *schema["$defs"].values()) for key in section.get("properties", ())}
     assert keys - words == set()
+
+
+def test_the_python_manual_runs():
+    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert abs(names["posterior"].mean[0] - 1) < 3 * names["posterior"].sd[0]

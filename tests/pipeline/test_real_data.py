@@ -76,7 +76,7 @@ def test_flipping_the_wrong_component_turns_the_map_over(nbody):
 
 @pytest.mark.parametrize("shape_noise", [0.1, 0.26])
 def test_the_mean_map_beats_kaiser_squires_at_its_best_smoothing(nbody, shape_noise):
-    """The signal is weak, so one draw of the noise can go either way. Each draw gets its own best smoothing."""
+    """The signal is weak, so one draw of the noise can go either way. Each gets its own best smoothing."""
     catalog, truth, spectra = nbody
     parameters, errors = lf.amplitudes(spectra), []
     for seed in range(8):
@@ -90,7 +90,5 @@ def test_the_mean_map_beats_kaiser_squires_at_its_best_smoothing(nbody, shape_no
         # Shear does not measure the mean convergence, so neither map is charged for it.
         errors.append([np.nanstd(mean - truth), min(np.nanstd(image - truth) for image in smoothed)])
     ours, theirs = np.transpose(errors)
-    print(
-        f"rms error {ours.mean():.5f} against {theirs.mean():.5f}; smaller in {np.sum(ours < theirs)} of 8 draws"
-    )
+    print(f"rms error {ours.mean():.5f} against {theirs.mean():.5f}; less in {np.sum(ours < theirs)} of 8")
     assert stats.ttest_rel(ours, theirs, alternative="less").pvalue < 0.05

@@ -125,7 +125,8 @@ def check_map_settings(maps: ShearMaps, oversample: int, draws: int | None, syst
         raise LensfieldError("Posterior maps need an oversample of 1 or more, and 8 or more draws.")
     if oversample > 1 and not (systematics.pixel_window and np.isinf(systematics.aliasing)):
         raise LensfieldError("Maps on a finer grid need the pixel window and all aliases in the model.")
-    check_size(maps.n_bins, maps.patch.refined(oversample).shape)
+    for check in (check_size, gaussian.check_covariance_size):
+        check(maps.n_bins, maps.patch.refined(oversample).shape)
 
 
 def gaussian_maps(

@@ -40,7 +40,7 @@ def _matrix_roots(matrices: Array) -> Array:
 def _on_box(
     ell: Array, table: Array, patch: Patch, margin_deg: float
 ) -> tuple[tuple[int, int], Array, Array]:
-    """A box wider than `patch`; `table` (ell, ...) at its modes, shaped (..., y, x); and the cells' window."""
+    """A box wider than `patch`; `table` (ell, ...) at its modes, as (..., y, x); and the cells' window."""
     box = fast_shape(n + np.radians(margin_deg) / patch.pixel for n in patch.shape)
     ell_x, ell_y = wave_vectors(box, patch.pixel)
     values = make_interp_spline(np.log(ell), table)(np.log(np.hypot(ell_x, ell_y).clip(ell[0], ell[-1])))

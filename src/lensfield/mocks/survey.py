@@ -1,15 +1,22 @@
 """Observing a simulated sky: as a catalog of noisy galaxy shapes, or straight as shear maps."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lensfield.arrays import Array
-from lensfield.mocks.fields import Sky
+from lensfield.errors import LensfieldError
+from lensfield.mocks.fields import Sky, gaussian_skies, lognormal_skies
+from lensfield.sky.patch import Patch
 from lensfield.sky.shear import ShearMaps
 from lensfield.theory.sources import Sources
 
 HSC_DENSITY = np.array([3.61, 5.20, 3.96, 2.06])
 """Galaxies per square arcminute in the four bins of HSC Year 3."""
+
+MAX_GALAXIES = 5e7
+MAX_BOX_SIZE = 2**28  # cells times bins squared
 
 SHAPE_NOISE = 0.26
 """The rms of one component of a galaxy's shape."""
@@ -83,3 +90,49 @@ def mock_catalog(
     shape = (sky.shear[:, 0] + 1j * sky.shear[:, 1])[bins, row, column] / sky.patch.plane.project(ra, dec)[2]
     e1, e2 = shape_noise * rng.standard_normal((2, bins.size))
     return {"ra": ra, "dec": dec, "e1": e1 + shape.real, "e2": e2 + shape.imag, "bin": bins + 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Skies with `spectra` (bin, bin, ell), log-normal unless `shifts` is None, seen on `patch`.
+
+    `density` is in galaxies per square arcminute, shaped (bin, y, x). The skies have `cells_per_pixel`
+    cells along each side of a pixel.
+    """
+
+    patch: Patch
+    ell: Array
+    spectra: Array
+    shifts: Array | None
+    density: Array
+    shape_noise: float = SHAPE_NOISE
+    cells_per_pixel: int = 4
+
+    def _sky(self, rng: np.random.Generator) -> Sky:
+        cells = self.patch.refined(self.cells_per_pixel)
+        margin = float(np.clip(np.degrees(max(cells.shape) * cells.pixel), 2, 8))
+        size = len(self.spectra) * np.prod(np.add(cells.shape, np.radians(margin) / cells.pixel))
+        if size * max(len(self.spectra), 4) > MAX_BOX_SIZE:
+            raise LensfieldError(
+                "The mock's sky would not fit in memory. Lower mock.cells_per_pixel, or the area."
+            )
+        if self.shifts is None:
+            return gaussian_skies(self.ell, self.spectra, cells, margin_deg=margin)(rng)
+        return lognormal_skies(self.ell, self.spectra, self.shifts, cells, margin_deg=margin)(rng)
+
+    def maps(self, rng: np.random.Generator) -> ShearMaps:
+        """One realisation, straight as shear maps."""
+        sky = self._sky(rng).coarsened(self.cells_per_pixel)
+        return mock_maps(sky, 1.0, rng, shape_noise=self.shape_noise, mask=self.density)
+
+    def catalog(self, rng: np.random.Generator) -> tuple[dict[str, Array], Array]:
+        """One realisation as a catalog, and its true convergence on the pixels."""
+        if (count := self.density.sum() * self.patch.pixel_arcmin**2) > MAX_GALAXIES:
+            raise LensfieldError(
+                f"The mock would have {count:.2g} galaxies, and the limit is {MAX_GALAXIES:.0g}. "
+                "Lower the density or the area, or validate with `level: maps`."
+            )
+        sky, factor = self._sky(rng), self.cells_per_pixel
+        density = self.density.repeat(factor, axis=1).repeat(factor, axis=2)
+        catalog = mock_catalog(sky, 1.0, rng, shape_noise=self.shape_noise, mask=density)
+        return catalog, sky.coarsened(factor).kappa

@@ -22,6 +22,7 @@ from lensfield.model.systematics import Systematics
 from lensfield.sky.fourier import fast_shape
 from lensfield.sky.shear import ShearMaps
 
+MAX_COVARIANCE_SIZE = 2**24
 MAX_ITERATIONS = 3000
 _PRECONDITIONER_MARGIN = 16  # pixels; more saves few iterations, and makes each one dearer
 
@@ -59,9 +60,19 @@ def embedding_grid(shape: tuple[int, int], period: tuple[float, float] | Array) 
     return int(ny), int(nx)
 
 
+def check_covariance_size(n_bins: int, shape: tuple[int, int]) -> None:
+    """Refuse a covariance beyond `MAX_COVARIANCE_SIZE` before it is allocated."""
+    if n_bins**2 * shape[0] * shape[1] > MAX_COVARIANCE_SIZE:
+        raise LensfieldError(
+            f"{n_bins} bins of {shape[0]} x {shape[1]} pixels are too many: pixels times bins squared may be "
+            f"at most {MAX_COVARIANCE_SIZE:,}. Use larger pixels, fewer bins or a smaller field."
+        )
+
+
 def gaussian_model(maps: ShearMaps, spectra: Array, systematics: Systematics) -> GaussianModel:
     """Set up the model of `maps`. `spectra` set the density-induced noise and tune the preconditioner."""
     shape, pixel = maps.patch.shape, maps.mean_pixel
+    check_covariance_size(maps.n_bins, shape)
     variance = noise_variance(maps, spectra, systematics)
     period = sky_period(shape, systematics.margin)
     grid = embedding_grid(shape, period)

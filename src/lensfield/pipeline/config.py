@@ -12,12 +12,13 @@ from lensfield.catalog.presets import PRESETS
 from lensfield.catalog.selection import COLUMNS
 from lensfield.errors import LensfieldError
 from lensfield.model.systematics import Systematics
+from lensfield.pipeline.lognormal_config import SamplerSection, ShiftsSection, ShiftsSetting
+from lensfield.pipeline.mock_config import MockSection, ValidateSection
 from lensfield.pipeline.pdf_config import PdfSection
-from lensfield.pipeline.section import FilePath, Section, refuse_unknown
+from lensfield.pipeline.section import FilePath, PatchSection, Positive, Section, refuse_unknown
 from lensfield.theory.cosmology import Cosmology, NonlinearModel
 
 PerBin = float | list[float]
-Positive = Annotated[float, Field(gt=0)]
 
 
 def _listed(value: Any) -> Any:
@@ -60,13 +61,6 @@ class CalibrationSection(Section):
     selection_response: PerBin | None = None
     a_sel: PerBin = 0.0
     m_sel: PerBin = 0.0
-
-
-class PatchSection(Section):
-    ra: float = 0.0
-    dec: float = Field(default=0.0, ge=-90, le=90)
-    width_deg: Positive = 8.0
-    height_deg: Positive = 5.0
 
 
 class CatalogSection(Section):
@@ -143,12 +137,17 @@ class Config(Section):
     catalog: CatalogSection | None = None
     shear_maps: ShearMapsSection | None = None
     pixel_arcmin: Positive | None = None
-    model: Literal["gaussian"] = "gaussian"
+    model: Literal["gaussian", "lognormal"] = "gaussian"
+    shifts: ShiftsSetting = ShiftsSection()
+    sampler: SamplerSection = SamplerSection()
     infer: Annotated[tuple[Literal["A"], ...], BeforeValidator(_listed), Field(min_length=1)] = ("A",)
     priors: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    calibrate_errors: bool = True
     systematics: SystematicsSection = SystematicsSection()
     tolerance: float = Field(0.04, ge=0.002, le=1)
     maps: MapsSection = MapsSection()
+    mock: MockSection = MockSection()
+    validation: ValidateSection = ValidateSection()
     pdf: PdfSection | None = None
     nulling_sources: SourcesSection | None = None
 

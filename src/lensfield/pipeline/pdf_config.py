@@ -1,12 +1,10 @@
 """The `pdf` section of the configuration. docs/pdf.md describes each key."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from lensfield.pipeline.section import FilePath, Section
-
-Positive = Annotated[float, Field(gt=0)]
+from lensfield.pipeline.section import FilePath, Positive, Section
 
 
 class NoiseSection(Section):

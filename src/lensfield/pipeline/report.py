@@ -8,13 +8,17 @@ from lensfield.files.output import output_folder, read_summary
 from lensfield.files.results import read_posterior
 from lensfield.pipeline.pdf import render_pdf_report
 from lensfield.plots.run_report import run_report
+from lensfield.plots.validation_report import validation_report
+
+
+def _settings(results: Path) -> str:
+    with reading(results / "config.yaml"):
+        return (results / "config.yaml").read_text(encoding="utf-8")
 
 
 def render_run_report(results: Path, target: Path) -> None:
     """Write report.html into `target`, from the files in `results`."""
     kappa, patch, _ = read_images(results / "kappa.fits")
-    with reading(results / "config.yaml"):
-        settings = (results / "config.yaml").read_text(encoding="utf-8")
     data = read_shear_maps(results / "data.fits")
     page = run_report(
         read_summary(results),
@@ -22,15 +26,22 @@ def render_run_report(results: Path, target: Path) -> None:
         kappa,
         patch or data.patch,
         data,
-        settings,
+        _settings(results),
     )
+    (target / "report.html").write_text(page, encoding="utf-8")
+
+
+def render_validation_report(results: Path, target: Path) -> None:
+    """The same for a validation."""
+    page = validation_report(read_summary(results), _settings(results))
     (target / "report.html").write_text(page, encoding="utf-8")
 
 
 def report(folder: str | Path) -> Path:
     """Write the report of the results in `folder` again, and return its path."""
     folder = Path(folder)
-    render = render_pdf_report if read_summary(folder).get("command") == "pdf" else render_run_report
+    others = {"pdf": render_pdf_report, "validate": render_validation_report}
+    render = others.get(read_summary(folder).get("command", "run"), render_run_report)
     with output_folder(folder, [], overwrite=True, keep=True) as staging:
         render(folder, staging)
     return folder / "report.html"

@@ -14,8 +14,9 @@ from lensfield.errors import LensfieldError
 from lensfield.files.cache import matter_table
 from lensfield.files.maps import write_images, write_shear_maps
 from lensfield.files.output import output_folder, read_summary, write_summary
-from lensfield.files.results import write_posterior, write_posterior_maps
+from lensfield.files.results import samples_dataset, write_posterior, write_posterior_maps
 from lensfield.inference import checks
+from lensfield.inference.calibration import SkyModel, calibration_skies
 from lensfield.inference.marginal import gaussian_posterior
 from lensfield.inference.posterior import Posterior, PosteriorMaps
 from lensfield.inference.realisations import check_map_settings, gaussian_maps
@@ -24,6 +25,12 @@ from lensfield.model.parameters import AMPLITUDE_PRIOR, Parameters, amplitudes, 
 from lensfield.model.response import ELL
 from lensfield.pipeline.config import Config, ConfigLike, load_config
 from lensfield.pipeline.inputs import Observation, load_shear, load_sources
+from lensfield.pipeline.lognormal import (
+    CHECKPOINT,
+    lognormal_entries,
+    refuse_unfinished_run,
+    sample_lognormal,
+)
 from lensfield.pipeline.report import render_run_report
 from lensfield.pipeline.section import refuse_unknown
 from lensfield.progress import Progress, silent
@@ -50,6 +57,10 @@ class RunResult:
     output: Path
     summary: Mapping[str, Any]
 
+    @classmethod
+    def read(cls, output: Path) -> "RunResult":
+        return cls(output, read_summary(output))
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
@@ -75,14 +86,26 @@ def configured_amplitudes(config: Config, fiducial: Array) -> Parameters:
     return amplitudes(fiducial, (low, high))
 
 
-def _fit_gaussian(config: Config, maps: ShearMaps, parameters: Parameters, progress: Progress) -> Fit:
+def _fit_gaussian(
+    config: Config, maps: ShearMaps, parameters: Parameters, skies: SkyModel | None, progress: Progress
+) -> Fit:
     systematics = config.systematics.build()
     check_map_settings(maps, config.maps.oversample, config.maps.draws, systematics)
     common: dict[str, Any] = {"systematics": systematics, "seed": config.seed, "progress": progress}
-    posterior = gaussian_posterior(maps, parameters, tolerance=config.tolerance, **common)
+    posterior = gaussian_posterior(maps, parameters, calibration=skies, tolerance=config.tolerance, **common)
     fields = gaussian_maps(maps, parameters, posterior, **dict(config.maps), **common)
-    widths = {name: {"sd_gaussian": sd} for name, sd in zip(posterior.names, posterior.sd, strict=True)}
-    return Fit(posterior, fields, widths, {"calibrated": False})
+    record = posterior.calibration
+    plain = record.uncalibrated if record else posterior
+    entries = {
+        name: {"sd_gaussian": sd, "mean_gaussian": mean}
+        for name, sd, mean in zip(plain.names, plain.sd, plain.mean, strict=True)
+    }
+    if record is None:
+        return Fit(posterior, fields, entries, {"calibration": None})
+    summary = {"calibration": {"mocks": record.mocks, "width_error": record.width_error}}
+    return Fit(
+        posterior, fields, entries, summary, {"uncalibrated": samples_dataset(plain.names, plain.samples)}
+    )
 
 
 def run(
@@ -96,23 +119,35 @@ def run(
     """Analyse the configuration's catalog or maps, and write the results to its `output` folder.
 
     Earlier results there are an error, unless `force` replaces them or `resume` accepts them as this
-    configuration's own. For a simulation, `truth` gives parameter values to show beside the result.
+    configuration's own, and goes on with their chains if it has any. For a simulation, `truth` gives
+    parameter values to show beside the result.
     """
     config = load_config(config)
     if force and resume:
         raise LensfieldError("Give either --force, to start again, or --resume, to go on; not both.")
-    if resume and (config.output / "summary.json").exists():
-        _check_unchanged(config)
-        return RunResult(config.output, read_summary(config.output))
+    checkpoint = config.output / CHECKPOINT
+    if not (force or resume):
+        refuse_unfinished_run(config)
+    sampled = config.model == "lognormal" and checkpoint.exists()
+    if resume and (config.output / "summary.json").exists() and not sampled:
+        _check_unchanged(config)  # there is no chain to go on with, and the inputs may be newer: run again
     cosmology, sources = config.cosmology.build(), load_sources(config.sources)
     with output_folder(config.output, FILES, overwrite=force or resume) as folder:
         observation = load_shear(config, progress)
         maps = observation.maps
         check_bins(maps, sources.n_bins)
         progress("Computing the theory", 0.0)
-        parameters = configured_amplitudes(config, limber_spectra(matter_table(cosmology), sources, ELL))
+        matter = matter_table(cosmology)
+        parameters = configured_amplitudes(config, limber_spectra(matter, sources, ELL))
         progress("Computing the theory", 1.0)
-        fit = _fit_gaussian(config, maps, parameters, progress)
+        if force:
+            checkpoint.unlink(missing_ok=True)
+        if config.model == "lognormal":
+            chains = sample_lognormal(config, maps, parameters, matter, sources, progress)
+            fit = Fit(chains.posterior, chains.maps, *lognormal_entries(config, maps, chains))
+        else:
+            skies = calibration_skies(matter, sources) if config.calibrate_errors else None
+            fit = _fit_gaussian(config, maps, parameters, skies, progress)
 
         progress("Writing the results", 0.0)
         spectra = linearise(parameters, np.array([fit.posterior[name].mean() for name in parameters.names]))[
@@ -121,7 +156,7 @@ def run(
         powers = checks.band_powers(maps, spectra, config.systematics.build())
         write_summary(folder, _summary(config, observation, sources, fit, powers, truth or {}))
         write_posterior(folder / "posterior.nc", fit.posterior, powers, sources, fit.groups)
-        write_posterior_maps(folder, fit.maps)
+        write_posterior_maps(folder, fit.maps, fit.posterior.warnings)
         write_shear_maps(folder / "data.fits", maps)
         write_images(
             folder / "kaiser_squires.fits", maps.patch, dict(zip("EB", kaiser_squires(maps), strict=True))
@@ -130,7 +165,7 @@ def run(
         progress("Writing the results", 0.2)
         render_run_report(folder, folder)
         progress("Writing the results", 1.0)
-    return RunResult(config.output, read_summary(config.output))
+    return RunResult.read(config.output)
 
 
 def _check_unchanged(config: Config) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 
 def _resolve(path: Path, info: ValidationInfo) -> Path:
@@ -13,6 +13,7 @@ def _resolve(path: Path, info: ValidationInfo) -> Path:
 
 
 FilePath = Annotated[Path, AfterValidator(_resolve)]
+Positive = Annotated[float, Field(gt=0)]
 
 
 def refuse_unknown(keys: Iterable[Any], known: Iterable[str]) -> None:
@@ -40,3 +41,10 @@ class Section(BaseModel):
         if isinstance(values, Mapping):
             refuse_unknown(values, cls.model_fields)
         return {} if values is None else values
+
+
+class PatchSection(Section):
+    ra: float = 0.0
+    dec: float = Field(default=0.0, ge=-90, le=90)
+    width_deg: Positive = 8.0
+    height_deg: Positive = 5.0

@@ -24,11 +24,20 @@ catalog:
 # shear_maps: {file: shear.fits}  # ready-made maps, in place of a catalog
 
 pixel_arcmin: 3.0
-model: gaussian
+model: gaussian                   # or lognormal
 infer: [A]                        # one amplitude per bin: C_ij -> A_i A_j C_ij
 # priors: {A: [0.5, 1.5]}         # uniform; A_1, A_2, ... set single bins
 
+# For the log-normal model. By default the shifts are sampled around a prediction.
+# shifts: [0.009, 0.019]          # fixed, one per bin; or {prior: broad}, or {maps: nbody.fits} to fit them
+# sampler: {method: langevin, chains: 4, ess: 400, r_hat: 1.02, max_minutes: 360}   # nuts is exact, and slower
+
+# calibrate_errors: false         # quicker, but the Gaussian model's errors are then too small
 # maps: {oversample: 2}           # posterior maps on a finer grid
+
+# `lensfield mock` and `lensfield validate` simulate the survey above.
+# mock: {sky: lognormal, amplitudes: 1.0}
+# validation: {mocks: 80}
 
 # All are handled by default. Turn one off only to study the bias that it causes.
 # systematics: {pixel_window: true, aliasing: true, margin: true, density_noise: true}

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from lensfield.arrays import Array, decimals
+from lensfield.plots.chains import chain_figures
 from lensfield.plots.corner import corner_figure
 from lensfield.plots.maps import Panel, colour_limit, maps_figure
 from lensfield.plots.page import embed, figure_style, render
@@ -45,6 +46,7 @@ def run_report(
     with figure_style():
         figures = {
             "corner": embed(corner_figure(draws, priors, truth)),
+            "chains": chain_figures(tree),
             "maps": [
                 embed(maps_figure(_bin_panels(kappa, i, quick_look[:, i]), patch)) for i in range(data.n_bins)
             ],

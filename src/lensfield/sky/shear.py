@@ -12,6 +12,7 @@ from lensfield.errors import LensfieldError
 from lensfield.sky.fourier import eb_modes, fast_shape, wave_vectors
 from lensfield.sky.patch import Patch, check_pixel, check_radius, check_size
 
+_NO_INFORMATION = 1e9  # a variance such as 1e30 stands for infinity
 _LARGEST_SHEAR = 10.0  # one galaxy's calibrated shape can pass 1; only a sentinel comes near this
 
 
@@ -60,7 +61,9 @@ class ShearMaps:
             ) from error
         patch = patch if isinstance(patch, Patch) else Patch((ny, nx), float(patch))
         _check_patch(patch, n_bins, (ny, nx))
-        observed = (mask > 0) & (count > 0) & np.isfinite(variance) & np.isfinite(shear).all(axis=1)
+        observed = (
+            (mask > 0) & (count > 0) & (np.abs(variance) < _NO_INFORMATION) & np.isfinite(shear).all(axis=1)
+        )
         shear = np.where(observed[:, None], shear, 0.0)
         if np.abs(shear).max() > _LARGEST_SHEAR:
             raise LensfieldError(

@@ -1,0 +1,53 @@
+"""Bias and coverage of posteriors over many mocks with a known truth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from lensfield.arrays import Array
+
+FALSE_ALARM = 0.01
+"""The chance that any check of a correct analysis fails."""
+
+_LEVELS = {"68": 0.6827, "95": 0.95}
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Posterior `mean` and `sd`, and the posterior mass below the truth, each shaped (mock, parameter)."""
+
+    mean: Array
+    sd: Array
+    rank: Array
+
+    def covered(self, level: float | Array) -> Array:
+        """The fraction of mocks whose central interval of probability `level` holds the truth."""
+        return np.mean(np.abs(2 * self.rank - 1) <= np.asarray(level)[..., None, None], axis=-2)
+
+
+def scores(outcomes: Outcomes, truth: Array) -> dict[str, Array]:
+    """Per parameter: the bias and its error, the scatter over the claimed error, and the coverages."""
+    return {
+        "bias": outcomes.mean.mean(axis=0) - truth,
+        "bias_error": stats.sem(outcomes.mean),
+        "scatter_over_error": outcomes.mean.std(axis=0, ddof=1) / np.sqrt(np.mean(outcomes.sd**2, axis=0)),
+        **{f"coverage_{name}": outcomes.covered(level) for name, level in _LEVELS.items()},
+    }
+
+
+def coverage_warnings(names: list[str], outcomes: Outcomes, truth: Array) -> list[str]:
+    """A warning for each bias, and each shortfall of coverage, beyond statistical error."""
+    found, count = scores(outcomes, truth), len(outcomes.mean)
+    chance, warnings = FALSE_ALARM / ((1 + len(_LEVELS)) * len(names)), []
+    for index, name in enumerate(names):
+        bias, error = found["bias"][index], found["bias_error"][index]
+        if abs(bias) > stats.t.isf(chance / 2, count - 1) * error:
+            warnings.append(f"{name} is biased by {bias:+.4f} +- {error:.4f}.")
+        for label, level in _LEVELS.items():
+            covered = found[f"coverage_{label}"][index]
+            if stats.binom.cdf(round(covered * count), count, level) < chance:
+                warnings.append(
+                    f"The {label}% interval of {name} holds the truth in only {covered:.0%} of mocks."
+                )
+    return warnings
