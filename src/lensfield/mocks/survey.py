@@ -15,6 +15,7 @@ from lensfield.theory.sources import Sources
 HSC_DENSITY = np.array([3.61, 5.20, 3.96, 2.06])
 """Galaxies per square arcminute in the four bins of HSC Year 3."""
 
+_BLOCK = 2**16  # galaxies made at a time
 MAX_GALAXIES = 5e7
 MAX_BOX_SIZE = 2**28  # cells times bins squared
 
@@ -81,15 +82,22 @@ def mock_catalog(
     Each has its cell's shear plus Gaussian noise, in its own West and North axes.
     """
     counts = _poisson_counts(sky, density, mask, rng)
-    bins, row, column = np.unravel_index(np.repeat(np.arange(counts.size), counts.ravel()), counts.shape)
-    x, y = (
-        centres[row, column] + sky.patch.pixel * rng.uniform(-0.5, 0.5, bins.size)
-        for centres in sky.patch.centres()
-    )
-    ra, dec = sky.patch.plane.deproject(x, y)
-    shape = (sky.shear[:, 0] + 1j * sky.shear[:, 1])[bins, row, column] / sky.patch.plane.project(ra, dec)[2]
-    e1, e2 = shape_noise * rng.standard_normal((2, bins.size))
-    return {"ra": ra, "dec": dec, "e1": e1 + shape.real, "e2": e2 + shape.imag, "bin": bins + 1}
+    cells = np.repeat(np.arange(counts.size, dtype=np.int32), counts.ravel())
+    catalog: dict[str, Array] = {name: np.empty(cells.size) for name in ("ra", "dec", "e1", "e2")}
+    catalog["bin"] = np.empty(cells.size, np.int16)
+    centres, shear = sky.patch.centres(), sky.shear[:, 0] + 1j * sky.shear[:, 1]
+    for start in range(0, cells.size, _BLOCK):
+        block = slice(start, start + _BLOCK)
+        bins, row, column = np.unravel_index(cells[block], counts.shape)
+        x, y = (
+            centre[row, column] + sky.patch.pixel * rng.uniform(-0.5, 0.5, bins.size) for centre in centres
+        )
+        ra, dec = sky.patch.plane.deproject(x, y)
+        shape = shear[bins, row, column] / sky.patch.plane.project(ra, dec)[2]
+        e1, e2 = shape_noise * rng.standard_normal((2, bins.size)) + (shape.real, shape.imag)
+        for values, part in zip(catalog.values(), (ra, dec, e1, e2, bins + 1), strict=True):
+            values[block] = part
+    return catalog
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,14 +90,12 @@ def _pixelised(section: CatalogSection, pixel_arcmin: float, progress: Progress)
             table, rows = table or "unsheared", rows or "index/select"
         if response is None:
             response = _selection_response(section, columns, selection).tolist()
-    flips: dict[str, Any] = {"flip_e1": section.flip_e1, "flip_e2": section.flip_e2}
+    calibration: dict[str, Any] = dict(section.calibration) | {"selection_response": response or 0.0}
     return pixelise(
         read_catalog(section.file, columns, table=table, rows=rows),
         build_patch(section.patch, pixel_arcmin) if section.patch else pixel_arcmin,
         selection=selection,
-        calibration=Calibration(
-            **dict(section.calibration) | flips | {"selection_response": response or 0.0}
-        ),
+        calibration=Calibration(**calibration, flip_e1=section.flip_e1, flip_e2=section.flip_e2),
         shape_noise=section.shape_noise,
         progress=progress,
     )
