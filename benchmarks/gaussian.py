@@ -9,11 +9,14 @@ Each side runs in a fresh process, so compilation counts on both. Imports and CA
 
 import argparse
 import time
+import timeit
 from dataclasses import asdict
 from pathlib import Path
 
+import jax
 import numpy as np
 from measure import in_fresh_process
+from numpyro.infer.util import potential_energy
 from recipe import MARGIN, TARGET_SAMPLES, Chain, gaussian_recipe, run_nuts
 
 from lensfield import ELL, Patch, Systematics, amplitudes, gaussian_posterior, limber_spectra, matter_table
@@ -38,6 +41,13 @@ def baseline(maps, spectra, draws, warmup):
     return run_nuts(*gaussian_recipe(maps, ELL, spectra), draws, warmup)
 
 
+def bare_gradient_seconds(maps, spectra):
+    """One gradient of the recipe's model, without NumPyro's tree building."""
+    model, start = gaussian_recipe(maps, ELL, spectra)
+    gradient = jax.jit(jax.grad(lambda values: potential_energy(model, (), {}, values)))
+    return min(timeit.repeat(lambda: jax.block_until_ready(gradient(start)), number=20, repeat=5)) / 20
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("chain", type=Path)
@@ -55,7 +65,11 @@ def main():
     per_gradient = short.sampling_seconds / short.sampling_gradients
     compiling = max(0, short.warmup_seconds - short.warmup_gradients * per_gradient)
     per_sample = chain.sampling_gradients / chain.effective_samples
-    theirs = compiling + (chain.warmup_gradients + TARGET_SAMPLES * per_sample) * per_gradient
+    gradients = chain.warmup_gradients + TARGET_SAMPLES * per_sample
+    theirs, bare = (
+        compiling + gradients * per_gradient,
+        in_fresh_process(bare_gradient_seconds, maps, spectra),
+    )
 
     scatter = np.std([posterior.mean for posterior in posteriors], axis=0, ddof=1) / posteriors[0].sd
     alike = gaussian_posterior(
@@ -69,7 +83,8 @@ def main():
         f"  {chain.warmup_gradients} gradients of warm-up, then {per_sample:.0f} per effective sample; "
         f"{1e3 * per_gradient:.2f} ms per gradient, and {compiling:.0f} s to compile\n"
         f"  A = {chain.amplitudes.mean(axis=0)} +- {chain.amplitudes.std(axis=0)}\n"
-        f"ratio: {theirs / np.median(times):.0f}"
+        f"ratio: {theirs / np.median(times):.0f}; if NUTS cost only its gradients of {1e3 * bare:.2f} ms, "
+        f"{gradients * bare / np.median(times):.0f}"
     )
 
 
