@@ -7,19 +7,19 @@ from lensfield.arrays import Array
 from lensfield.inference.samplers import Density, value_and_gradient
 from lensfield.model.whitening import Whitening, dragged_part, whiten
 
-_ITERATIONS = 5  # the whitened Hessian is round enough for these
+_ITERATIONS = 6  # the whitened Hessian is round enough for these
 _PROBE = 0.05  # the length of a finite difference, in whitened units
 
 
 def measure_drag(
-    density: Density, whitening: Whitening, position: jax.Array, entries: Array
+    density: Density, whitening: Whitening, position: jax.Array, directions: Array
 ) -> tuple[Array, int]:
-    """The whitening's `drag` at one position, for these dense `entries`; and the gradients that it took.
+    """The `drag` at one position, along orthonormal dense `directions` (rows); and the gradients spent.
 
     It is solved by conjugate gradients, with the whitening, which has no drag yet, as preconditioner.
     """
     latents_only = whitening._replace(dense=jax.device_put(np.zeros_like(whitening.dense)))
-    rows, columns = jax.device_get(whitening.dense_index)
+    index = jax.device_get(whitening.dense_index)
     gradient, count = np.asarray(value_and_gradient(density, whitening, position)[1]), 1
 
     def stretched(vector: Array) -> Array:
@@ -33,10 +33,10 @@ def measure_drag(
         return stretched((gradient - np.asarray(moved)) / scale)
 
     result = np.zeros(whitening.drag.shape, np.float32)
-    for entry in entries:
+    for along in directions:
         unit = np.zeros_like(gradient)
-        unit[rows[entry], columns[entry]] = 1
-        direction = residual = -hessian(unit, 1 / np.asarray(whitening.dense)[entry, entry])
+        unit[index] = along
+        direction = residual = -hessian(unit, 1 / float(along @ np.asarray(whitening.dense) @ along))
         solution, norm = np.zeros_like(gradient), np.vdot(residual, residual)
         for _ in range(_ITERATIONS if norm > 0 else 0):
             step = stretched(direction)
@@ -46,5 +46,5 @@ def measure_drag(
             solution, residual = solution + norm / curvature * step, residual - norm / curvature * image
             norm, earlier = np.vdot(residual, residual), norm
             direction = residual + norm / earlier * direction
-        result[entry] = dragged_part(whitening, solution)
+        result += np.multiply.outer(along, dragged_part(whitening, solution))
     return result, count

@@ -35,6 +35,7 @@ class Warmup(NamedTuple):
     curvature: Curvature  # the mean over this stage's blocks; while settling, that of the last one
     stage: int = 0
     blocks: int = 0  # in this stage
+    draws: Array = np.empty(0)  # of the dense entries, in this stage
 
     @property
     def frozen(self) -> bool:
@@ -58,20 +59,25 @@ def _mean(curvatures: list[Curvature]) -> Curvature:
 def _langevin_round(density: Density, state: Warmup, rng: np.random.Generator, *, settled: bool) -> Warmup:
     """After a block of each chain, with the curvature that those blocks met."""
 
-    def advance(chain: Chain, rng: np.random.Generator) -> tuple[Chain, Curvature]:
-        chain, _, steps = langevin_block(
+    def advance(chain: Chain, rng: np.random.Generator) -> tuple[Chain, Curvature, Array]:
+        chain, draws, steps = langevin_block(
             density, state.whitening, chain, rng, memory=_MEMORY, settled=settled
         )
         samples = [measure_curvature(state.whitening, step.gradient, step.dense_gradients) for step in steps]
-        return chain, _mean(samples or [state.curvature])
+        return chain, _mean(samples or [state.curvature]), draws
 
-    chains, curvatures = zip(*thread_map(advance, state.chains, rng.spawn(len(state.chains))), strict=True)
-    return state._replace(chains=chains, curvature=_mean(list(curvatures)), blocks=state.blocks + 1)
+    moved = thread_map(advance, state.chains, rng.spawn(len(state.chains)))
+    chains, curvatures, draws = zip(*moved, strict=True)
+    so_far = np.concatenate([state.draws.reshape(-1, len(state.whitening.dense)), *draws])
+    return state._replace(
+        chains=chains, curvature=_mean(list(curvatures)), blocks=state.blocks + 1, draws=so_far
+    )
 
 
 def _cautious(whitening: Whitening, curvature: Curvature) -> Whitening:
     """A few gradients leave the dense matrix singular, so lean on its diagonal."""
-    return fitted(whitening, curvature._replace(dense=curvature.dense + np.diag(curvature.dense.diagonal())))
+    dense = (curvature.dense + np.diag(curvature.dense.diagonal())) / 2
+    return fitted(whitening, curvature._replace(dense=dense), np.empty(0))
 
 
 def begin(density: Density, whitening: Whitening, positions: Array, rng: np.random.Generator) -> Warmup:
@@ -109,14 +115,16 @@ def _measure(window: int, density: Density, before: Warmup, rng: np.random.Gener
         state = state._replace(curvature=mean)
     if state.blocks < max(2, window / len(state.chains)):
         return state
-    return state.refitted(density, fitted(state.whitening, state.curvature), done=True)
+    return state.refitted(density, fitted(state.whitening, state.curvature, state.draws), done=True)
 
 
 def _fit_drag(density: Density, state: Warmup, rng: np.random.Generator) -> Warmup:
-    entries = np.flatnonzero(state.curvature.dense.diagonal() > 3)  # the rest are set by their priors
+    # In the soft directions large responses cancel, so each is solved for by itself.
+    values, vectors = np.linalg.eigh(state.curvature.dense)
+    directions = vectors.T[values > 2]  # the rest are set by their priors
 
     def measure(chain: Chain) -> tuple[Array, Chain]:
-        drag, gradients = measure_drag(density, state.whitening, chain.particle.position, entries)
+        drag, gradients = measure_drag(density, state.whitening, chain.particle.position, directions)
         return drag, chain._replace(gradients=chain.gradients + gradients)
 
     drags, chains = zip(*thread_map(measure, state.chains), strict=True)
@@ -137,7 +145,7 @@ def _tune_nuts(density: Density, state: Warmup, rng: np.random.Generator) -> War
 
 Stage = Callable[[Density, Warmup, np.random.Generator], Warmup]
 
-_COMMON: list[Stage] = [_settle, partial(_measure, 8), _fit_drag, partial(_measure, 16)]
+_COMMON: list[Stage] = [_settle, partial(_measure, 8), _fit_drag, partial(_measure, 20)]
 
 STAGES: dict[str, list[Stage]] = {"langevin": _COMMON, "nuts": [*_COMMON, _tune_nuts]}
 """Each advances the chains by one block, and moves on to the next stage when it is done."""

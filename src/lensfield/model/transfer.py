@@ -1,7 +1,7 @@
 """The Gaussian field whose point transform has the target spectra, on a periodic grid of cells.
 
 xi = IFFT(C), xi_G = T^-1(xi) and C_G = FFT(xi_G) on the grid itself, so no mode coupling is missed.
-Spectra and correlations are even and smooth along both axes. About 24 x 24 nodes therefore hold them,
+Spectra and correlations are even and smooth along both axes. About 16 x 16 nodes therefore hold them,
 and each of those FFTs is a pair of small matrix products, whatever the spectra depend on.
 """
 
@@ -18,7 +18,7 @@ from lensfield.model.modes import multiplicity, multiply, to_maps, to_modes
 from lensfield.model.response import Response
 from lensfield.model.transform import PointTransform
 
-_NODES_PER_E_FOLD = 3.0
+_NODES_PER_E_FOLD = 2.0
 _EXACT_NODES = 3  # the first nodes stay out of the spline: mode 0 and lag 0 are not smooth
 _SOFTNESS = 3e-4  # the repair's width, in units of the target's power
 
@@ -43,7 +43,7 @@ def _axis(size: int) -> tuple[Array, Axis]:
     index = np.arange(size // 2 + 1)
     position = np.arcsinh(index) + 2 * index / index[-1]
     even_steps = np.linspace(0, position[-1], int(_NODES_PER_E_FOLD * position[-1]) + 1)
-    nodes = np.union1d(index[: _EXACT_NODES + 4], np.interp(even_steps, position, index).round().astype(int))
+    nodes = np.union1d(index[: _EXACT_NODES + 3], np.interp(even_steps, position, index).round().astype(int))
     half = np.eye(len(index), len(nodes))
     if len(nodes) < len(index):
         smooth = slice(_EXACT_NODES, None)

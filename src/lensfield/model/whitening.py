@@ -29,8 +29,7 @@ _BAND_RATIO = 3.5
 _COMPONENTS = (1, 2, 3)  # damped in the finest band, the next, and all others
 _DRAGGED_COMPONENTS = 2
 _SMOOTHING = 0.7  # cells of a band's grid
-# A parameter's posterior is wider than its range at fixed latents, so it is made to swing faster.
-_DENSE_FREQUENCY = 2.25
+_DENSE_FREQUENCIES = 1.4, 3.2  # the least and the most; a step is unstable from about 4.3
 
 
 class Band(NamedTuple):
@@ -155,12 +154,24 @@ def measure_curvature(whitening: Whitening, gradient: jax.Array, dense_gradients
     return Curvature(bands, rows.T @ rows / len(rows))
 
 
-def fitted(whitening: Whitening, curvature: Curvature) -> Whitening:
-    """W for a mean `curvature`. It never stretches what the prior already makes round."""
+def _power(matrix: Array, exponent: float, least: float) -> Array:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * values.clip(least) ** exponent @ vectors.T
+
+
+def fitted(whitening: Whitening, curvature: Curvature, draws: Array) -> Whitening:
+    """W for a mean `curvature`, and the dense entries' `draws` (draw, entry), of which there may be none.
+
+    Where the draws spread further than the curvature allows at fixed latents, the parameters have far to
+    go, and are made to swing faster by that factor.
+    """
     bands = []
     for band, values in zip(whitening.bands, curvature.bands, strict=True):
         smooth = ndimage.gaussian_filter(values, _SMOOTHING, mode="wrap", axes=(1, 2))
         bands.append(band._replace(damping=_single(1 - smooth.clip(1) ** -0.5)))
-    values, vectors = np.linalg.eigh(curvature.dense / _DENSE_FREQUENCY**2)
-    dense = vectors * values.clip(1) ** -0.5 @ vectors.T
+    scale = _power(curvature.dense, -0.5, 1)
+    spread = np.cov(np.linalg.solve(scale, draws.T)) if len(draws) else np.eye(len(scale))
+    values, vectors = np.linalg.eigh(spread)
+    swing = scale @ vectors * np.sqrt(values.clip(0)).clip(*_DENSE_FREQUENCIES)
+    dense = _power(swing @ swing.T, 0.5, 1e-30)
     return whitening._replace(bands=tuple(bands), dense=_single(dense))

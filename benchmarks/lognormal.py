@@ -1,0 +1,116 @@
+"""Time to 400 effective samples of the worst amplitude: the log-normal model against the paper's recipe.
+
+    python benchmarks/lognormal.py chain      the recipe's chain, for its counts; repeat until it is done
+    taskset -c 0 python benchmarks/lognormal.py compare
+
+`compare` times both sides on one core: lensfield's whole run, and some more steps of the recipe's
+chain, whose time per gradient multiplies its counts. Compilation counts for lensfield only.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+from lognormal_recipe import lognormal_recipe
+from numpyro.diagnostics import effective_sample_size
+from numpyro.infer import NUTS, init_to_value
+from recipe import TARGET_SAMPLES
+
+from lensfield import ELL, Sampling, amplitudes, limber_spectra, matter_table
+from lensfield.files.atomic import atomic_path
+from lensfield.inference.lognormal import lognormal_posterior
+from lensfield.mocks.survey import HSC_DENSITY, SHAPE_NOISE, hsc_like_sources
+from lensfield.model.shifts import Shifts, reference_shifts
+
+WARMUP = 500
+
+
+class RecipeChain:
+    """The recipe's chain, kept in `file`. Each of its `rows` holds gradients, divergence and amplitudes."""
+
+    def __init__(self, model, start, file):
+        kernel = NUTS(
+            model, target_accept_prob=0.7, max_tree_depth=9, init_strategy=init_to_value(values=start)
+        )
+        self.state = kernel.init(jax.random.PRNGKey(0), WARMUP, model_args=(), model_kwargs={})
+        self.step, self.file, self.rows = jax.jit(lambda state: kernel.sample(state, (), {})), file, []
+        if file.exists():
+            rows, *leaves = np.load(file).values()
+            self.state, self.rows = jax.tree.unflatten(jax.tree.structure(self.state), leaves), list(rows)
+
+    def advance(self):
+        self.state = state = self.step(self.state)
+        self.rows.append(np.r_[state.num_steps, state.diverging, 0.5 + jax.nn.sigmoid(state.z["A"])])
+        return int(state.num_steps)
+
+    def save(self):
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_path(self.file) as temporary:
+            np.savez(temporary, self.rows, *jax.tree.leaves(self.state))
+
+
+def compare(chain, maps, spectra, shifts, seeds):
+    rows = np.array(chain.rows)
+    warmup, (steps, diverged), draws = (
+        rows[:WARMUP, 0].sum(),
+        rows[WARMUP:, :2].sum(axis=0),
+        rows[WARMUP:, 2:],
+    )
+    effective = effective_sample_size(draws[None]).min()
+    chain.advance(), chain.advance()
+    start = time.perf_counter()
+    count = sum(chain.advance() for _ in range(16))
+    per_gradient = (time.perf_counter() - start) / count
+    baseline = (warmup + TARGET_SAMPLES * steps / effective) * per_gradient
+    print(
+        f"recipe: {baseline:.0f} s. {warmup:.0f} gradients of warm-up, then {steps / effective:.0f} per "
+        f"effective sample ({effective:.0f} in {len(draws)} draws, {diverged:.0f} divergent), "
+        f"{1e3 * per_gradient:.2f} ms each\n  A = {draws.mean(axis=0)} +- {draws.std(axis=0)}"
+    )
+    sampling = Sampling(r_hat=1.1)  # the recipe need not meet a target for R-hat either
+    for seed in range(seeds):
+        jax.clear_caches()
+        start = time.perf_counter()
+        fit = lognormal_posterior(
+            maps, amplitudes(spectra), Shifts(shifts, "fixed"), sampling=sampling, seed=seed
+        )
+        seconds, run, posterior = time.perf_counter() - start, fit.diagnostics, fit.posterior
+        effective = run.ess.min()
+        print(
+            f"lensfield: {seconds:.1f} s to {effective:.0f} samples, ratio {baseline / seconds:.0f}. "
+            f"{run.warmup_gradients} gradients of warm-up, then {run.gradients / effective:.1f} per "
+            f"sample, {1e3 * seconds / (run.warmup_gradients + run.gradients):.2f} ms each with all overheads"
+            f"\n  A = {posterior.mean} +- {posterior.sd}"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("command", choices=["chain", "compare"])
+    parser.add_argument("--shape", type=int, nargs=2, default=(50, 80))
+    parser.add_argument("--draws", type=int, default=400, help="of the recipe, after its warm-up")
+    parser.add_argument(
+        "--minutes", type=float, default=np.inf, help="pause the recipe's chain after this long"
+    )
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--folder", type=Path, default=Path("runs"))
+    options = parser.parse_args()
+    np.set_printoptions(precision=3)
+    matter, sources = matter_table(), hsc_like_sources()
+    spectra, shifts = limber_spectra(matter, sources, ELL), reference_shifts(matter, sources, 1.5)
+    variance = SHAPE_NOISE**2 / (10 * HSC_DENSITY * 3.0**2)
+    maps, model, truth = lognormal_recipe(tuple(options.shape), 3.0, variance, ELL, spectra, shifts)
+    chain = RecipeChain(model, truth, options.folder / "recipe-{}x{}.npz".format(*options.shape))
+    if options.command == "compare":
+        return compare(chain, maps, spectra, shifts, options.seeds)
+    end = time.perf_counter() + 60 * options.minutes
+    while len(chain.rows) < WARMUP + options.draws and time.perf_counter() < end:
+        chain.advance()
+    chain.save()
+    return print(f"{len(chain.rows)} of {WARMUP + options.draws} steps")
+
+
+if __name__ == "__main__":
+    main()

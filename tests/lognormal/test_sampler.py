@@ -1,0 +1,168 @@
+import tracemalloc
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+from scipy import stats
+
+import lensfield as lf
+from lensfield.inference import sampling
+from lensfield.inference.chain import STEPS_PER_BLOCK, Chain, langevin_block
+from lensfield.inference.samplers import particle_at
+from lensfield.mocks.fields import gaussian_skies
+from lensfield.mocks.survey import mock_maps, random_holes
+from lensfield.model import whitening
+
+LATENTS, POSITION = (2, 2, 41, 80), (165, 80)
+
+
+def normal(precision, position):
+    return -jnp.sum(precision * position**2) / 2
+
+
+def start(rng, step, precision):
+    """A normal density, no whitening, and a chain in equilibrium."""
+    density, metric = Partial(normal, precision), whitening.identity(3, LATENTS)
+    position, momentum = rng.standard_normal((2, *POSITION), np.float32)
+    state = (
+        jnp.float32(position / np.sqrt(np.nan_to_num(precision, nan=1))),
+        jnp.float32(momentum / np.linalg.norm(momentum)),
+    )
+    return density, metric, Chain(particle_at(density, metric, *state), step)
+
+
+def test_the_preconditioner_is_invertible_and_has_the_stated_transpose(rng):
+    metric = whitening.identity(3, LATENTS)
+    curvatures = tuple(np.exp(rng.uniform(0, 9, band.damping.shape)) for band in metric.bands)
+    metric = whitening.fitted(
+        metric,
+        whitening.Curvature(curvatures, 100 * np.cov(rng.standard_normal((5, 9)))),
+        rng.standard_normal((9, 5)),
+    )
+    metric = metric._replace(drag=jnp.float32(rng.standard_normal(metric.drag.shape)))
+    a, b = jnp.float32(rng.standard_normal((2, *POSITION)))
+    assert np.vdot(a, whitening.whiten(metric, b)) == pytest.approx(
+        np.vdot(whitening.whiten(metric, a), b), abs=1e-2
+    )
+    assert np.vdot(a, whitening.drag(metric, b)) == pytest.approx(
+        np.vdot(whitening.pull_back(metric, a), b), abs=1e-2
+    )
+    for _ in range(200):  # power iteration on 1 - W, whose largest eigenvalue must stay below 1
+        b = a / np.linalg.norm(a)
+        a = b - whitening.whiten(metric, b)
+    assert 0.9 < np.vdot(a, b) < 1
+
+
+def test_langevin_samples_a_gaussian_without_bias_at_a_large_step(rng):
+    """Most directions have the frequency 1, at which leapfrog would be off by 2% for as many gradients."""
+    precision = np.where(np.arange(POSITION[1]) % 16, 1, 4).astype(np.float32)
+    density, metric, chain = start(rng, 0.8, precision)
+    variances = []
+    for _ in range(150):
+        chain = langevin_block(density, metric, chain, rng, memory=3.0)[0]
+        squares = precision * np.asarray(chain.particle.position) ** 2
+        variances.append([squares[:, precision == 1].mean(), squares[:, precision == 4].mean()])
+    assert chain.blow_ups == 0
+    assert np.all(np.abs(np.mean(variances, axis=0) - 1) < [0.0035, 0.06])
+
+
+def test_a_chain_recovers_from_an_unstable_step(rng):
+    precision = np.ones(POSITION, np.float32)
+    precision[9, 9] = 400  # stable below a step of 0.173
+    density, metric, chain = start(rng, 0.8, precision)
+    stiff = []
+    for _ in range(150):
+        chain = langevin_block(density, metric, chain, rng, memory=3.0)[0]
+        stiff.append(20 * float(chain.particle.position[9, 9]))
+    assert chain.blow_ups > 5
+    assert 0.08 < chain.step < 0.18
+    assert np.std(stiff) < 2.5  # bounded, though a direction at the edge of stability is too wide
+
+
+def test_a_chain_that_cannot_move_is_frozen(rng):
+    density, metric, before = start(rng, 0.8, np.nan)
+    chain, draws, _ = langevin_block(density, metric, before, rng, memory=3.0)
+    assert chain.frozen
+    assert np.isfinite(draws).all()
+    np.testing.assert_array_equal(chain.particle.position, before.particle.position)
+
+
+@pytest.fixture(scope="module")
+def survey(spectra):
+    """Two bins of a Gaussian sky, with holes."""
+    rng, spectra = np.random.default_rng(0), spectra[1::2, 1::2]
+    sky = gaussian_skies(lf.ELL, spectra, lf.Patch((20, 24), 3.0).refined(4))(rng).coarsened(4)
+    return mock_maps(sky, 60.0, rng, mask=random_holes((20, 24), 0.15, 2, rng)), lf.amplitudes(spectra)
+
+
+@pytest.mark.parametrize(("method", "ess"), [("langevin", 1000), ("nuts", 150)])
+def test_with_very_large_shifts_the_posterior_is_the_gaussian_models(survey, method, ess):
+    settings = lf.Sampling(method=method, chains=2, ess=ess, r_hat=1.05)
+    fit = lf.lognormal_posterior(*survey, lf.Shifts([100.0, 100.0], "fixed"), sampling=settings)
+    exact = lf.gaussian_posterior(*survey)
+    exact_maps = lf.gaussian_maps(*survey, exact)
+    offsets, ratios = (fit.posterior.mean - exact.mean) / exact.sd, fit.posterior.sd / exact.sd
+    print(f"{method}: means differ by {offsets.round(3)} sd, and widths by factors {ratios.round(3)}")
+    error = stats.norm.isf(0.005 / 8) / np.sqrt(fit.diagnostics.ess)
+    assert fit.diagnostics.converged
+    assert fit.diagnostics.divergences == 0
+    assert np.all(np.abs(offsets) < 0.05 + error)
+    assert np.all(np.abs(ratios - 1) < error)
+    for found, wanted in ((fit.maps.kappa, exact_maps.kappa), (fit.maps.shear, exact_maps.shear)):
+        assert np.sqrt(np.mean(((found.mean - wanted.mean) / wanted.sd) ** 2)) < 2 / np.sqrt(ess)
+        assert np.mean(found.sd / wanted.sd) == pytest.approx(1, abs=0.03)
+
+
+QUICK = lf.Sampling(chains=2, ess=20, r_hat=2)
+SHIFTS = lf.Shifts([0.015, 0.035], "fixed")
+
+
+def test_a_run_that_freezes_says_so_first(survey, monkeypatch):
+    calls = iter(range(10**6))
+
+    def failing(density, whitening, chain, rng, memory):
+        chain, *rest = langevin_block(density, whitening, chain, rng, memory=memory)
+        return chain._replace(frozen=next(calls) == 9), *rest
+
+    monkeypatch.setattr(sampling, "langevin_block", failing)
+    fit = lf.lognormal_posterior(*survey, SHIFTS, sampling=QUICK)
+    assert not fit.diagnostics.converged
+    assert "frozen" in fit.posterior.warnings[0]
+
+
+def test_memory_does_not_grow_with_the_run(survey):
+    sizes = []
+
+    def note(step, fraction):
+        if step == "Sampling":
+            sizes.append(
+                tracemalloc.get_traced_memory()[0] + sum(array.nbytes for array in jax.live_arrays())
+            )
+
+    tracemalloc.start()
+    fit = lf.lognormal_posterior(
+        *survey, SHIFTS, sampling=replace(QUICK, ess=120), oversample=2, progress=note
+    )
+    tracemalloc.stop()
+    kappa, blocks = fit.maps.kappa, fit.posterior.samples.shape[1] // STEPS_PER_BLOCK
+    assert kappa.samples.shape == (4, 2, 40, 48)
+    assert np.all(kappa.samples > -SHIFTS.reference[:, None, None])
+    # Keeping every map would add this much, and more.
+    assert sizes[-1] - sizes[2] < 0.1 * (blocks - 12) * 2 * 3 * kappa.mean.nbytes
+
+
+def test_a_large_repair_is_a_warning(survey):
+    fit = lf.lognormal_posterior(*survey, lf.Shifts([0.05, 0.004], "fixed"), sampling=QUICK)
+    assert np.median(fit.repair) > 0.02
+    assert any("No log-normal field" in warning for warning in fit.posterior.warnings)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"method": "hmc"}, {"chains": 0}, {"r_hat": 1.0}, {"max_minutes": np.nan}]
+)
+def test_bad_settings_are_refused(settings):
+    with pytest.raises(lf.LensfieldError, match="sampler"):
+        lf.Sampling(**settings)
