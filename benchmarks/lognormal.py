@@ -3,7 +3,7 @@
     python benchmarks/lognormal.py chain      the recipe's chain, for its counts; repeat until it is done
     taskset -c 0 python benchmarks/lognormal.py compare
 
-`compare` times both sides on one core: lensfield's whole run, and some more steps of the recipe's
+`compare` times both sides on one core: lensfield's whole default run, and some more steps of the recipe's
 chain, whose time per gradient multiplies its counts. Compilation counts for lensfield only.
 """
 
@@ -18,7 +18,7 @@ from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import NUTS, init_to_value
 from recipe import TARGET_SAMPLES
 
-from lensfield import ELL, Sampling, amplitudes, limber_spectra, matter_table
+from lensfield import ELL, amplitudes, limber_spectra, matter_table
 from lensfield.files.atomic import atomic_path
 from lensfield.inference.lognormal import lognormal_posterior
 from lensfield.mocks.survey import HSC_DENSITY, SHAPE_NOISE, hsc_like_sources
@@ -69,13 +69,10 @@ def compare(chain, maps, spectra, shifts, seeds):
         f"effective sample ({effective:.0f} in {len(draws)} draws, {diverged:.0f} divergent), "
         f"{1e3 * per_gradient:.2f} ms each\n  A = {draws.mean(axis=0)} +- {draws.std(axis=0)}"
     )
-    sampling = Sampling(r_hat=1.1)  # the recipe need not meet a target for R-hat either
     for seed in range(seeds):
         jax.clear_caches()
         start = time.perf_counter()
-        fit = lognormal_posterior(
-            maps, amplitudes(spectra), Shifts(shifts, "fixed"), sampling=sampling, seed=seed
-        )
+        fit = lognormal_posterior(maps, amplitudes(spectra), Shifts(shifts, "fixed"), seed=seed)
         seconds, run, posterior = time.perf_counter() - start, fit.diagnostics, fit.posterior
         effective = run.ess.min()
         print(

@@ -21,12 +21,11 @@ _IDENTITY, _STATE = "identity/", "state/"
 def _same(stored: Array, current: Array) -> bool:
     if stored.shape != current.shape or stored.dtype.kind != current.dtype.kind:
         return False
-    # Spectra and maps that are computed again may differ in their last digits.
-    return (
-        np.allclose(stored, current, 1e-6, 1e-30)
-        if stored.dtype.kind == "f"
-        else np.array_equal(stored, current)
-    )
+    if stored.dtype.kind != "f":
+        return np.array_equal(stored, current)
+    # Spectra and maps that are computed again may differ in their last digits, also where they cross zero.
+    sizes = np.abs(stored[np.isfinite(stored) & (stored != 0)])
+    return np.allclose(stored, current, 1e-6, 1e-5 * np.median(sizes) if sizes.size else 0)
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,8 @@ def _warnings(parameters: Parameters, draws: Array, found: Diagnostics, repair: 
     if np.median(repair) > REPAIR_LIMIT:
         warnings.append(
             "No log-normal field has these spectra and shifts, and the nearest one's are off by up to "
-            f"{np.median(repair):.0%}. Check the shifts, and each bin's n(z) and calibration."
+            f"{np.median(repair):.0%}. That is common where the data leave the amplitudes loose; otherwise "
+            "check the shifts, and each bin's n(z) and calibration."
         )
     return tuple(warnings)
 
