@@ -11,6 +11,9 @@ folder = Path(sys.argv[1])
 truth = read_images(folder / "mock/true_kappa.fits")[0]["KAPPA"][2]
 images, patch, _ = read_images(folder / "kappa.fits")
 limit = colour_limit(images["MEAN"][2])
-panels = [Panel("True κ", truth, 2 * limit), Panel("Posterior mean, at HSC's depth", images["MEAN"][2], limit)]
+panels = [
+    Panel("True κ", truth, 2 * limit),
+    Panel("Posterior mean, at HSC's depth", images["MEAN"][2], limit),
+]
 with figure_style():
     maps_figure(panels, patch).savefig(Path(__file__).with_name("demo.png"), dpi=90)
