@@ -132,7 +132,7 @@ class Inverter:
 
 def _noise_floor(cgf: GeneratingFunction, exponent: float) -> float:
     """Below this, two chains could agree by chance: 30 exp(-`exponent`) of a Gaussian's typical density."""
-    return 30 * np.exp(-exponent - np.linalg.slogdet(2 * np.pi * np.e * cgf.covariance)[1] / 2)
+    return 30 * np.exp(-exponent - (np.linalg.slogdet(2 * np.pi * cgf.covariance)[1] + cgf.n_bins) / 2)
 
 
 def _relative(value: Array, error: Array) -> tuple[Array, Array]:
