@@ -4,7 +4,7 @@ import dense
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import linalg
+from scipy import linalg, stats
 
 from lensfield import ELL, Parameters, Patch, Systematics, amplitudes, gaussian_maps, gaussian_posterior
 from lensfield.mocks.fields import gaussian_skies
@@ -27,7 +27,7 @@ def compare(posterior, points, weights):
     assert np.abs(shifts).max() < 0.05
     assert np.abs(widths).max() < 0.03
     skewness = (weights @ (points - mean) ** 3) / sd**3
-    np.testing.assert_allclose(np.mean((posterior.draws - mean) ** 3, axis=0) / sd**3, skewness, atol=0.12)
+    np.testing.assert_allclose(stats.skew(posterior.draws), skewness, atol=0.12)
 
 
 @pytest.mark.parametrize(

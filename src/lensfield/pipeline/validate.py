@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from lensfield.catalog.pixelise import pixelise
 from lensfield.errors import LensfieldError
@@ -53,7 +54,8 @@ def _posterior(config: Config, simulation: Simulation, index: int) -> Posterior:
 
 def _analyse(shared: tuple[Config, Simulation], index: int) -> dict[str, Any]:
     config, simulation = shared
-    posterior, truth = _posterior(config, simulation, index), simulation.amplitudes
+    with threadpool_limits(1):  # BLAS rounds differently on more threads, and Dask's workers have one
+        posterior, truth = _posterior(config, simulation, index), simulation.amplitudes
     posteriors = {"result": posterior}
     if posterior.calibration:
         posteriors["uncalibrated"] = posterior.calibration.uncalibrated
