@@ -21,6 +21,10 @@ def _show_warnings(summary: Mapping[str, Any]) -> None:
         out.print(Text.assemble(("Warning: ", "bold yellow"), warning))
 
 
+def _any_has(summary: Mapping[str, Any], key: str) -> bool:
+    return any(key in entry for entry in summary["parameters"].values())
+
+
 def show_run(result: "RunResult") -> None:
     from lensfield.arrays import decimals  # NumPy would slow --help down
 
@@ -35,16 +39,18 @@ def show_run(result: "RunResult") -> None:
         )
         table.add_row(str(index + 1), f"{z:.3f}", *counts)
     out.print("", table, "", sep="\n")
-    with_truth = any("truth" in entry for entry in summary["parameters"].values())
-    table = Table("Parameter", "Mean ± sd", "95% interval", *["Truth"] * with_truth, box=None)
+    with_peak, with_truth = (_any_has(summary, key) for key in ("best_fit", "truth"))
+    table = Table(
+        "Parameter", "Mean ± sd", "95% interval", *["Best fit"] * with_peak, *["Truth"] * with_truth, box=None
+    )
     for name, entry in summary["parameters"].items():
-        mean, sd, low, high = (
-            f"{x:.{decimals(entry['sd'])}f}" for x in (entry["mean"], entry["sd"], *entry["interval_95"])
-        )
+        values = entry["mean"], entry["sd"], *entry["interval_95"], *[entry.get("best_fit")] * with_peak
+        mean, sd, low, high, *peak = (f"{x:.{decimals(entry['sd'])}f}" for x in values)
         table.add_row(
             name,
             f"{mean} ± {sd}",
             f"{low} to {high}",
+            *peak,
             *[f"{entry['truth']:g}"] if "truth" in entry else [],
             style="dim" if "nuisance" in entry else None,
         )
@@ -78,12 +84,14 @@ def show_pdf(result: "PdfResult") -> None:
 
 def show_validation(result: "RunResult") -> None:
     _show_warnings(result.summary)
-    table = Table("Parameter", "Bias", "Scatter / error", "68% covers", "95% covers", box=None)
+    with_peak = _any_has(result.summary, "best_fit_bias")
+    columns = "Bias", *["Best fit's bias"] * with_peak, "Scatter / error", "68% covers", "95% covers"
+    table = Table("Parameter", *columns, box=None)
     for name, entry in result.summary["parameters"].items():
-        bias = "{bias:+.4f} ± {bias_error:.4f}".format(**entry)
+        keys = "bias", *["best_fit_bias"] * with_peak
         table.add_row(
             name,
-            bias,
+            *(f"{entry[key]:+.4f} ± {entry[f'{key}_error']:.4f}" for key in keys),
             *"{scatter_over_error:.2f} {coverage_68:.0%} {coverage_95:.0%}".format(**entry).split(),
         )
     out.print("", table, "", f"Report: {result.output / 'report.html'}", sep="\n")

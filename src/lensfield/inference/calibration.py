@@ -36,6 +36,7 @@ from lensfield.model.response import ELL, pixel_variance, scalar_response
 from lensfield.pdf.shift import predicted_shifts
 from lensfield.progress import Progress
 from lensfield.sky.fourier import band_weights
+from lensfield.sky.neighbours import shared_covariance
 from lensfield.sky.patch import Patch, block_mean
 from lensfield.theory.cosmology import MatterTable
 from lensfield.theory.sources import Sources
@@ -87,7 +88,9 @@ class _Footprint:
 
     weights: list[Array]
     window: Array  # the weights' power in each of `RINGS`
-    convergence: Array  # the covariance of the weighted sum of kappa, with modes of every length
+    convergence: (
+        Array  # the covariance of the weighted sum of kappa over all patches, with modes of any length
+    )
 
     @classmethod
     def of(cls, patches: Sequence[ExactLikelihood], spectra: Array, noise: Array) -> "_Footprint":
@@ -102,7 +105,8 @@ class _Footprint:
             rings = band_weights(exact.grid, 1.0, RINGS) * power.astype(np.float32)
             window += rings.sum(axis=(1, 2))
             response += scalar_response(exact, rings.sum(axis=0).T[None])[0]
-        return cls(weights, window, spectra @ response)
+        shared = shared_covariance([patch.maps.patch for patch in patches], weights, ELL, spectra)
+        return cls(weights, window, spectra @ response + shared)
 
     def excess(self, spectra: Array) -> Array:
         """T from the mocks' mean `spectra`. The part that follows the convergence gets its exact variance."""

@@ -38,10 +38,14 @@ class Coordinates:
         """The parameters at `points` (..., coordinate)."""
         return np.exp(points, out=points.copy(), where=self.logarithmic)
 
-    def log_prior(self, points: Array) -> Array:
-        """ln of the prior's density inside the box, less a constant."""
+    def log_prior_of_values(self, points: Array) -> Array:
+        """ln of the prior's density in the parameters themselves, inside the box and less a constant."""
         mean, precision = self.original.normal_terms
-        return points @ self.logarithmic - np.square(self.values(points) - mean) @ precision / 2
+        return -np.square(self.values(points) - mean) @ precision / 2
+
+    def log_prior(self, points: Array) -> Array:
+        """The same in the coordinates."""
+        return points @ self.logarithmic + self.log_prior_of_values(points)
 
     @property
     def prior_precision(self) -> Array:

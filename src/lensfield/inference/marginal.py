@@ -14,6 +14,7 @@ import numpy as np
 from lensfield.arrays import Array
 from lensfield.errors import LensfieldError
 from lensfield.inference import importance, whittle
+from lensfield.inference.best_fit import best_fit
 from lensfield.inference.calibration import SkyModel, measure_scatter
 from lensfield.inference.coordinates import Coordinates
 from lensfield.inference.correction import JACKKNIFE_GROUPS, Correction, fit_correction, jackknife_error
@@ -162,7 +163,7 @@ def gaussian_posterior(
 ) -> Posterior:
     """The posterior of `parameters` given the shear `maps`, under a Gaussian prior on the convergence.
 
-    Several patches count as independent, and are solved side by side through `parallel`.
+    Several patches are solved side by side through `parallel`. Only the calibration links them.
     With `calibration`, such as `calibration_skies` gives, the errors are widened to the scatter on those
     non-Gaussian skies, and the posterior before that is kept in the result's `calibration`.
     `tolerance` bounds the Monte Carlo error of each mean, in units of its standard deviation. Small
@@ -196,11 +197,12 @@ def gaussian_posterior(
 
     plain = posterior(points, effective)
     if calibration is None:
-        return replace(plain, warnings=(*plain.warnings, UNCALIBRATED))
+        return replace(plain, warnings=(*plain.warnings, UNCALIBRATED), best_fit=best_fit(target, points))
     scatter = measure_scatter(
         exact, solutions, spectra, jacobian, coordinates.prior_precision, calibration, rng, progress
     )
     target = replace(target, scatter=scatter.modes)
     proposal = importance.adapt(target, importance.widened(target, points, rng), rng)
     record = ErrorCalibration(plain, scatter.mocks, scatter.width_error, scatter.response)
-    return replace(posterior(*importance.draw(target, proposal, DRAWS, rng)), calibration=record)
+    calibrated = posterior(*importance.draw(target, proposal, DRAWS, rng))
+    return replace(calibrated, calibration=record, best_fit=best_fit(target, points))

@@ -17,7 +17,8 @@ class Posterior:
     `chi2` is d^T C^-1 d at about the posterior mean, for `degrees_of_freedom` data. `monte_carlo_error`
     is that of the means, in units of their standard deviations. Where the field is sampled, `chi2` is
     instead the posterior mean of that of the data about the sampled shear. `derived` holds further
-    quantities, each shaped (chain, draw).
+    quantities, each shaped (chain, draw). `best_fit` names the values at the joint posterior's peak, which
+    only the Gaussian model gives.
     """
 
     names: tuple[str, ...]
@@ -30,6 +31,7 @@ class Posterior:
     warnings: tuple[str, ...] = ()
     calibration: "ErrorCalibration | None" = None
     derived: Mapping[str, Array] = field(default_factory=dict)
+    best_fit: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def draws(self) -> Array:

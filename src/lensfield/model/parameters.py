@@ -58,6 +58,14 @@ class Parameters:
         mean, sd = np.transpose([self.normal.get(name, (0, np.inf)) for name in self.names])
         return np.stack([mean, sd**-2.0])
 
+    def named(self, values: ArrayLike) -> dict[str, float]:
+        """One point's `values`, and those that they derive, by name."""
+        point = np.array(values, float, ndmin=2)
+        columns = dict(zip(self.names, point.T, strict=True)) | dict(
+            self.derived(point) if self.derived else {}
+        )
+        return {name: float(column[0]) for name, column in columns.items()}
+
 
 def _scaled(fiducial: jax.Array, values: jax.Array) -> jax.Array:
     return (values[:, None] * values)[..., None] * fiducial

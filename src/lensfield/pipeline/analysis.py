@@ -97,9 +97,11 @@ class Analysis:
             draws = rng.multivariate_normal(
                 self.templates.mean, self.templates.covariance, shape, method="cholesky"
             )
-            posterior = replace(
-                posterior, derived=dict(zip(self.templates.names, np.moveaxis(draws, -1, 0), strict=True))
-            )
+            names, peak = self.templates.names, dict(posterior.best_fit)
+            if peak:
+                peak |= dict(zip(names, self.templates.mean.tolist(), strict=True))
+            derived = dict(zip(names, np.moveaxis(draws, -1, 0), strict=True))
+            posterior = replace(posterior, derived=derived, best_fit=peak)
         return posterior.with_derived(self.parameters)
 
     def _gaussian_posterior(self, seed: int) -> Posterior:
@@ -124,7 +126,7 @@ class Analysis:
             )
         return self._completed(posterior)
 
-    def _lognormal_fit(self, seed: int, checkpoint: CheckpointFile | None) -> LognormalFit:
+    def _lognormal_fit(self, seed: int, checkpoint: CheckpointFile | None, oversample: int) -> LognormalFit:
         config, cell_arcmin = self.config, self.patches[0].patch.pixel_arcmin / CELLS_PER_PIXEL
         shifts = configured_shifts(config.shifts, self.matter, self.sources, cell_arcmin)
         with sigterm_as_exit() if checkpoint else nullcontext():
@@ -134,7 +136,7 @@ class Analysis:
                 shifts,
                 sampling=Sampling(**dict(config.sampler)),
                 systematics=config.systematics.build(),
-                oversample=config.maps.oversample if checkpoint else 1,
+                oversample=oversample,
                 seed=seed,
                 checkpoint=checkpoint,
                 progress=self.progress,
@@ -145,7 +147,7 @@ class Analysis:
         """That of the parameters alone. Chains that have not converged are an error."""
         if self.config.model == "gaussian":
             return self._gaussian_posterior(seed)
-        fit = self._lognormal_fit(seed, None)
+        fit = self._lognormal_fit(seed, None, oversample=1)
         if not fit.diagnostics.converged:
             raise LensfieldError(fit.posterior.warnings[0])
         return self._completed(fit.posterior)
@@ -154,7 +156,9 @@ class Analysis:
         """The posterior of parameters and maps."""
         config, patches = self.config, self.patches
         if config.model == "lognormal":
-            chains = self._lognormal_fit(config.seed, CheckpointFile(config.output / CHECKPOINT))
+            chains = self._lognormal_fit(
+                config.seed, CheckpointFile(config.output / CHECKPOINT), config.maps.oversample
+            )
             entries = lognormal_entries(config, patches[0], chains)
             return Fit(self._completed(chains.posterior), chains.patch_maps, *entries)
         for maps in patches:

@@ -22,6 +22,7 @@ def _parameters(analysis: Analysis, fit: Fit, truth: Mapping[str, float]) -> dic
             "mean": draws.mean(),
             "sd": draws.std(),
             **fit.parameter_entries.get(name, {}),
+            **({"best_fit": posterior.best_fit[name]} if name in posterior.best_fit else {}),
             "median": np.median(draws),
             "interval_68": np.quantile(draws, [0.15866, 0.84134]),
             "interval_95": np.quantile(draws, [0.025, 0.975]),

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from lensfield.catalog.pixelise import pixelise
@@ -48,8 +49,7 @@ def _observed(
 
 def _truths(simulation: Simulation, parameters: Parameters) -> dict[str, float]:
     """Of the parameters, of what they derive, and of the templates' amplitudes."""
-    inferred = np.array([[simulation.truth[name] for name in parameters.names]])
-    derived = parameters.derived(inferred) if parameters.derived else {}
+    inferred = parameters.named([simulation.truth[name] for name in parameters.names])
     added = simulation.surveys[0].contamination
     leaks = dict.fromkeys(simulation.templates[0], 0.0) | {"c1": added.c1, "c2": added.c2}
     leaks["psf"] = 0.0 if added.psf_leakage is None else added.psf_leakage
@@ -58,7 +58,7 @@ def _truths(simulation: Simulation, parameters: Parameters) -> dict[str, float]:
         for name, values in leaks.items()
         for number, value in enumerate(np.broadcast_to(values, simulation.sources.n_bins), 1)
     }
-    return {name: float(value[0]) for name, value in derived.items()} | amplitudes | simulation.truth
+    return inferred | amplitudes | simulation.truth
 
 
 def _outcome(posterior: Posterior, truths: Mapping[str, float]) -> dict[str, Any]:
@@ -70,6 +70,7 @@ def _outcome(posterior: Posterior, truths: Mapping[str, float]) -> dict[str, Any
         "mean": draws.mean(axis=0).tolist(),
         "sd": draws.std(axis=0).tolist(),
         "rank": (draws < [truths[name] for name in names]).mean(axis=0).tolist(),
+        "best_fit": dict(posterior.best_fit),
     }
 
 
@@ -172,6 +173,13 @@ def _summary(
         columns |= {"means": outcomes.mean.T, "sds": outcomes.sd.T}
         return {name: {key: values[i] for key, values in columns.items()} for i, name in enumerate(names)}
 
+    parameters, peaks = table(outcomes["result"]), [r["result"].get("best_fit", {}) for r in records.values()]
+    for name in set(names).intersection(*peaks):
+        values = np.array([peak[name] for peak in peaks])
+        parameters[name] |= {
+            "best_fit_bias": values.mean() - truths[name],
+            "best_fit_bias_error": stats.sem(values),
+        }
     failed = [
         f"Mock {index} failed, and is not in these figures: {reason}" for index, reason in failures.items()
     ]
@@ -185,6 +193,6 @@ def _summary(
         "indices": list(records),
         "failed": list(failures),
         "warnings": [*failed, *coverage_warnings(names, outcomes["result"], truth)],
-        "parameters": table(outcomes["result"]),
+        "parameters": parameters,
         "uncalibrated": table(outcomes["uncalibrated"]) if "uncalibrated" in outcomes else None,
     }

@@ -1,0 +1,45 @@
+"""The highest point of the joint posterior.
+
+A marginal mean leans towards values for which the other parameters have more room in their priors. The peak
+does not: on noiseless data it lies at the truth.
+"""
+
+import numpy as np
+from scipy import linalg, optimize
+
+from lensfield.arrays import Array
+from lensfield.inference.importance import BATCH, Target
+
+_STEP = 0.02  # of the differences, in standard deviations: the spectra are only float32
+
+
+def best_fit(target: Target, draws: Array) -> dict[str, float]:
+    """The parameters, and what they derive, at the peak of `target`. `draws` of it leave out its scatter."""
+    coordinates, size = target.coordinates, target.size
+    scatter = np.empty((0, size)) if target.scatter is None else target.scatter
+    # The search is over the point that the data measure, whitened, and the multiples of the scatter.
+    centre, root = draws.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(draws.T)))
+    to_point = np.c_[root, -scatter.T]
+
+    def cost(unknowns: Array) -> Array:
+        measured, multiples = centre + unknowns[:, :size] @ root.T, unknowns[:, size:]
+        prior = coordinates.log_prior_of_values(centre + unknowns @ to_point.T)
+        return np.square(multiples).sum(axis=1) / 2 - target.log_likelihood(measured) - prior
+
+    starts = np.pad(linalg.solve(root, (draws[:BATCH] - centre).T).T, ((0, 0), (0, len(scatter))))
+    costs, steps = cost(starts), _STEP * np.eye(starts.shape[1])
+
+    def cost_and_slope(unknowns: Array) -> tuple[float, Array]:
+        found = cost(np.r_[[unknowns], unknowns + steps, unknowns - steps]) - costs.min()
+        return found[0], np.subtract(*found[1:].reshape(2, -1)) / (2 * _STEP)
+
+    box, scale = coordinates.working, np.linalg.norm(to_point, axis=1)
+    inside = optimize.LinearConstraint(
+        to_point / scale[:, None], (box.low - centre) / scale, (box.high - centre) / scale
+    )
+    peak = optimize.minimize(
+        cost_and_slope, starts[costs.argmin()], jac=True, method="SLSQP", constraints=inside, tol=1e-4
+    )
+    return coordinates.original.named(
+        coordinates.values(np.clip(centre + to_point @ peak.x, box.low, box.high))
+    )
