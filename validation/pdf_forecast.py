@@ -9,7 +9,7 @@ noise. Its overlapping apertures give the data vector, and the forecast's own we
 import sys
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, stats
 
 from lensfield import ELL, Cosmology, Patch, Sources, matter_table
 from lensfield.mocks.fields import lognormal_skies
@@ -25,6 +25,8 @@ CASES = [  # statistic, bins, galaxies per square arcminute in each bin
     ("convergence", [2], 8.0),
     ("convergence", [1, 2, 3], None),
     ("convergence", [1, 2, 3], 8.0),
+    ("aperture_mass", [2], None),
+    ("aperture_mass", [1, 2, 3], None),
     ("aperture_mass", [1, 2, 3], 8.0),
 ]
 
@@ -74,7 +76,9 @@ for statistic, bins, density in CASES:
     area = apertures(skies[0], aperture, bins, density, rng).shape[1] * (PATCH.pixel_arcmin / 60) ** 2
     result = forecast(derivatives, area)
     data = statistics(derivatives, area, result.tail)
-    vectors = np.array([data_vector(apertures(sky, aperture, bins, density, rng), data) for sky in skies])
+    values = [apertures(sky, aperture, bins, density, rng) for sky in skies]
+    vectors = np.array([data_vector(x, data) for x in values])
+    skewness = stats.skew(np.hstack(values)[0]) / derivatives.fiducial.skewness()[0]
     ratios = []
     for slopes in (data.slopes[:, : -data.edges.size], np.vstack([data.slopes, data.shifts])):
         size = slopes.shape[1]
@@ -87,4 +91,5 @@ for statistic, bins, density in CASES:
     print(
         f"{statistic:<14} bins {bins!s:<10} galaxies {density!s:<5} {area:.0f} deg^2, Omega_m and sigma8:",
         *ratios,
+        f"; the first bin is {skewness:.2f} times as skewed as the theory",
     )

@@ -7,8 +7,9 @@ from scipy import special
 
 from lensfield import ELL, Cosmology, Patch, Sources, limber_spectra
 from lensfield.mocks.fields import lognormal_skies
-from lensfield.pdf import Aperture, forecast, pdf_derivatives, smooth_convergence
+from lensfield.pdf import Aperture, forecast, observables, pdf_derivatives, smooth_convergence
 from lensfield.pdf.observables import statistics
+from lensfield.pdf.super_sample import super_sample_modes
 
 PAIR = Sources.planes([0.6, 1.2])
 
@@ -21,6 +22,13 @@ def gaussian(derivatives):
 
     stencils = tuple(tuple((weight, limit(near)) for weight, near in row) for row in derivatives.stencils)
     return replace(derivatives, fiducial=limit(derivatives.fiducial), stencils=stencils)
+
+
+@pytest.fixture
+def no_long_modes(monkeypatch):
+    """On a Gaussian sky the mean density leaves the variance alone."""
+    real = observables.super_sample_modes
+    monkeypatch.setattr(observables, "super_sample_modes", lambda *arguments: 0 * real(*arguments))
 
 
 @pytest.fixture(scope="module", params=["convergence", "aperture_mass"])
@@ -37,7 +45,7 @@ def test_the_pdf_adds_to_the_variance_unless_it_is_gaussian(noisy):
     assert result.pdf.errors[0] < 0.995 * result.variance.errors[0]
 
 
-def test_a_gaussian_variance_has_the_information_of_its_fourier_modes(noisy):
+def test_a_gaussian_variance_has_the_information_of_its_fourier_modes(noisy, no_long_modes):
     single, area = gaussian(noisy.marginal(2)), 10_000 * np.radians(1) ** 2
     ell, aperture = np.geomspace(1, 3e4, 1500), noisy.aperture
     x = aperture.radii[:, None] * ell
@@ -48,7 +56,7 @@ def test_a_gaussian_variance_has_the_information_of_its_fourier_modes(noisy):
     assert_allclose(forecast(single, 10_000).variance.matrix, np.outer(slopes, slopes) / scatter, rtol=0.015)
 
 
-def test_the_covariance_is_that_of_overlapping_apertures_on_maps(noisy):
+def test_the_covariance_is_that_of_overlapping_apertures_on_maps(noisy, no_long_modes):
     rng, count = np.random.default_rng(0), 500
     # Huge shifts make the skies Gaussian, and unlike those of `gaussian_skies` their box's mean varies.
     skies = lognormal_skies(
@@ -69,6 +77,32 @@ def test_the_covariance_is_that_of_overlapping_apertures_on_maps(noisy):
     sd = np.sqrt(np.diag(data.covariance))
     assert_allclose(vectors.std(axis=0), sd, rtol=0.14)
     assert_allclose(np.corrcoef(vectors.T), data.covariance / np.outer(sd, sd), atol=0.2)
+
+
+def test_long_modes_scatter_the_variance_as_in_pyccl(quick_tables, ccl_cosmology):
+    """pyccl is given the tree-level response of P(k) to a long mode across the line of sight."""
+    ccl, universe = pytest.importorskip("pyccl"), ccl_cosmology(Cosmology())
+    a, k, ell = np.linspace(0.3, 1, 40), np.geomspace(1e-4, 100, 200), np.geomspace(20, 2e4, 60)
+    power = universe.nonlin_matter_power(k, a)
+    response = power * (17 / 7 - np.gradient(np.log(power), np.log(k), axis=1) / 2)
+    z = np.linspace(0.5, 1.3, 81)
+    density, aperture = np.exp(-(((z - 0.9) / 0.1) ** 2)), Aperture(12, "aperture_mass")
+    tracer = ccl.WeakLensingTracer(universe, dndz=(z, density))
+    trispectrum = ccl.Tk3D(a_arr=a, lk_arr=np.log(k), pk1_arr=response, pk2_arr=response, is_logt=False)
+    covariance = ccl.angular_cl_cov_SSC(
+        universe,
+        tracer,
+        tracer,
+        ell=ell,
+        t_of_kk_a=trispectrum,
+        fsky=400 / 41_253,
+        integration_method="spline",
+    )
+    x = aperture.radii[:, None] * ell
+    weights = (aperture.signs @ (2 * special.j1(x) / x)) ** 2 * ell**2 * np.log(ell[1] / ell[0]) / (2 * np.pi)
+    modes = super_sample_modes(quick_tables(), Sources.from_table(z, density), np.eye(1), aperture, 400)
+    print(f"over pyccl's: {np.linalg.norm(modes) / np.sqrt(weights @ covariance @ weights):.3f}")
+    assert np.linalg.norm(modes) == pytest.approx(np.sqrt(weights @ covariance @ weights), rel=0.03)
 
 
 def test_nulling_all_bins_changes_nothing(noisy, quick_tables):

@@ -11,6 +11,7 @@ from lensfield.errors import LensfieldError
 from lensfield.pdf.derivatives import Derivatives
 from lensfield.pdf.distribution import Distribution
 from lensfield.pdf.overlap import ELL, Overlap, step_coefficients
+from lensfield.pdf.super_sample import super_sample_modes
 from lensfield.theory.spectra import limber_spectra
 
 _CELLS = 12  # between the tails
@@ -36,7 +37,8 @@ def statistics(derivatives: Derivatives, area_deg2: float, tail: float) -> Stati
     """The data vector for histograms that pool the probability `tail` at each end."""
     fiducial = derivatives.fiducial
     modes, noise = _modes(fiducial)
-    n = len(modes)
+    assert fiducial.origin is not None
+    n, weights = len(modes), modes @ fiducial.origin.weights
     pairs = np.array(np.triu_indices(n))
     edges, shifts, squares, steps = zip(
         *(_histogram(_mode(fiducial, row), tail) for row in modes), strict=True
@@ -51,7 +53,7 @@ def statistics(derivatives: Derivatives, area_deg2: float, tail: float) -> Stati
     series = np.hstack([np.transpose(squares)[:, pairs[0]] * own, *steps])
     mode = np.r_[pairs[0], np.repeat(np.arange(n), _CELLS + 1)]
     overlap = Overlap.of(
-        _spectra(derivatives, modes), noise, derivatives.aperture, area_deg2 * np.radians(1) ** 2
+        _spectra(derivatives, weights), noise, derivatives.aperture, area_deg2 * np.radians(1) ** 2
     )
     powers = overlap.powers()
     powers[1] = 0  # the second order is added below
@@ -62,6 +64,14 @@ def statistics(derivatives: Derivatives, area_deg2: float, tail: float) -> Stati
     factors = np.array([mode, np.r_[pairs[1], mode[own.size :]]])
     second = np.where(factors[0] == factors[1], series[1] / np.sqrt(2), 1.0)
     covariance += np.outer(second, second) * overlap.products(factors, factors)
+    if derivatives.aperture.statistic == "aperture_mass":
+        # The series holds the response to a mode's own long waves, and the aperture mass has none.
+        moves = super_sample_modes(
+            derivatives.matter, derivatives.sources, weights, derivatives.aperture, area_deg2
+        )
+        widening = np.einsum("saa,ae->sae", moves, np.multiply(edges, shifts) / 2).reshape(len(moves), -1)
+        rows = np.hstack([moves[:, *pairs], widening])
+        covariance += rows.T @ rows
     shifts_of_all = np.hstack([np.zeros((n, own.size)), linalg.block_diag(*shifts)])
     return Statistics(modes, np.array(edges), derivatives.of(expected), shifts_of_all, covariance)
 
@@ -102,10 +112,9 @@ def _histogram(mode: Distribution, tail: float) -> tuple[Array, Array, Array, Ar
     return edges, mode.grid(axes=[edges]).density, square, step_coefficients(mode.cdf(edges))
 
 
-def _spectra(derivatives: Derivatives, modes: Array) -> Array:
-    """The modes' lensing spectra, shaped (mode, mode, ELL)."""
-    assert derivatives.fiducial.origin is not None
-    weights, ell = modes @ derivatives.fiducial.origin.weights, np.geomspace(ELL[0], ELL[-1], 150)
+def _spectra(derivatives: Derivatives, weights: Array) -> Array:
+    """The lensing spectra (mode, mode, ELL) of modes with these `weights` of the source bins."""
+    ell = np.geomspace(ELL[0], ELL[-1], 150)
     spectra = np.einsum(
         "ia,abl,jb->ijl", weights, limber_spectra(derivatives.matter, derivatives.sources, ell), weights
     )

@@ -48,7 +48,10 @@ def forecast_entries(
     if not np.any(options["noise_variance"]):
         warnings.append("The forecast has no shape noise, so its errors are far too small. Set pdf.noise.")
     if aperture.statistic == "aperture_mass":
-        warnings.append("On non-Gaussian maps, the aperture mass scatters up to 20% more than is forecast.")
+        warnings.append(
+            "The sky's aperture mass is more skewed than the theory's. Estimates from its PDF then scatter "
+            "10% more than is forecast, and up to 40% more where the noise is low."
+        )
 
     def entries(fisher: Fisher) -> dict[str, Any]:
         errors = [error if np.isfinite(error) else None for error in fisher.errors]
