@@ -24,12 +24,13 @@ SIDE, BINS = 240, [1, 3]
 
 
 def quarters(maps):
-    halves = slice(SIDE // 2), slice(SIDE // 2, None)
+    half = SIDE // 2
     return [
-        lf.ShearMaps.from_arrays(
-            *maps.shear[..., y, x].swapaxes(0, 1), maps.variance[:, y, x], 60 * np.degrees(maps.mean_pixel)
+        lf.ShearMaps(
+            replace(maps.patch, shape=(half, half), offset=(y - half / 2, x - half / 2)),
+            *(values[..., y : y + half, x : x + half] for values in (maps.shear, maps.variance)),
         )
-        for y, x in product(halves, halves)
+        for y, x in product((0, half), repeat=2)
     ]
 
 

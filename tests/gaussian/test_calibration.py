@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import fft, stats
 
 import lensfield as lf
 from lensfield.inference import importance
@@ -15,6 +15,8 @@ from lensfield.model.modes import convolve
 from lensfield.model.response import pixel_variance
 from lensfield.pdf.shift import predicted_shifts
 from lensfield.progress import silent
+from lensfield.sky.fourier import wave_vectors
+from lensfield.sky.neighbours import shared_covariance
 
 PATCH = lf.Patch((40, 48), 3.0)
 SOURCES = lf.Sources.planes([0.7])
@@ -96,6 +98,49 @@ def test_the_stationary_score_scatters_as_the_exact_one_does_with_holes_and_unev
     print(f"exact {exact:.4f}, stationary {claimed:.4f}, Gaussian {gaussian:.4f}")
     assert exact > 2 * gaussian
     assert 0.85 < exact / claimed < 1.15  # each has a Monte Carlo error of 3 to 4%
+
+
+@pytest.mark.parametrize("centre", [(0.0, 0.0), (200.0, -60.0)])
+def test_neighbouring_patches_share_the_variance_of_the_whole_fields_mean(plane, centre):
+    """On the whole field it is a sum over Fourier modes; between quarters, over pairs on the sphere."""
+    whole, rng = lf.Patch((100, 140), 6.0, lf.TangentPlane(*centre)), np.random.default_rng(5)
+    depth = random_holes(whole.shape, 0.2, 3, rng) * np.linspace(0.5, 1.5, 140)
+
+    def variance(patch, weights):
+        ell = np.hypot(*wave_vectors((1024, 1024), patch.pixel))
+        power = np.interp(ell, lf.ELL, plane[0, 0]) * np.abs(fft.rfft2(weights, (1024, 1024))) ** 2
+        return fft.irfft2(power)[0, 0] / patch.pixel**2
+
+    quarters = [replace(whole, shape=(50, 70), offset=(y, x)) for y in (-25, 25) for x in (-35, 35)]
+    weights = [part for half in np.split(depth, 2) for part in np.split(half, 2, axis=1)]
+    missing = variance(whole, depth) - sum(map(variance, quarters, weights))
+    assert missing > 0.1 * variance(whole, depth)
+    assert shared_covariance(quarters, weights, lf.ELL, plane).item() == pytest.approx(missing, rel=0.06)
+    assert shared_covariance([quarters[0]] * 4, weights, lf.ELL, plane) == 0
+
+
+def test_cutting_a_field_leaves_its_calibrated_error_alone(matter, plane):
+    rng, whole = np.random.default_rng(6), lf.Patch((80, 96), 3.0)
+    maps = mock_maps(lognormal(matter, plane, whole)(rng).coarsened(2), 100.0, rng)
+
+    def scatter(parts):
+        exact = [ExactLikelihood.of(part, plane, lf.Systematics(), 1) for part in parts]
+        solutions, skies = [part.solution(plane) for part in exact], calibration_skies(matter, SOURCES)
+        settings = np.ones(1), skies, np.random.default_rng(7), silent
+        found = measure_scatter(exact, solutions, plane, 2 * plane[..., None], *settings)
+        return abs(found.modes.item()) / found.response
+
+    quarters = [
+        lf.ShearMaps(
+            replace(PATCH, offset=(y - 20, x - 24)),
+            *(a[..., y : y + 40, x : x + 48] for a in (maps.shear, maps.variance)),
+        )
+        for y in (0, 40)
+        for x in (0, 48)
+    ]
+    expected = scatter([maps])
+    assert scatter(quarters) == pytest.approx(expected, rel=0.03)
+    assert scatter([replace(part, patch=PATCH) for part in quarters]) < 0.9 * expected
 
 
 def test_the_errors_follow_the_skewness_of_the_data(matter, plane):

@@ -1,5 +1,7 @@
 """How the Gaussian model's amplitudes move when it leaves an effect out. Mocks are paired by their seed."""
 
+from functools import partial
+
 import numpy as np
 from scipy import stats
 from surveys import column, paired_shift
@@ -7,9 +9,10 @@ from surveys import column, paired_shift
 import lensfield as lf
 from lensfield.inference.whittle import scale_bands
 from lensfield.mocks.fields import gaussian_skies
-from lensfield.mocks.survey import HSC_DENSITY, SHAPE_NOISE
+from lensfield.mocks.survey import HSC_DENSITY, SHAPE_NOISE, mock_maps
 from lensfield.sky.bandpowers import band_means
 from lensfield.sky.fourier import eb_modes
+from lensfield.sky.patch import block_mean
 from paper.study import PIXEL_ARCMIN, panels, print_percent, show_biases, square
 
 PAIRS = 6
@@ -57,6 +60,39 @@ def _leakage(study, skies=200):
     weight = bands.sum(axis=(1, 2)) * signal / (signal + noise) ** 2
     moves = np.sum(weight * (cut - periodic), axis=-1) / (2 * np.sum(weight * signal))
     print_percent("no margin, third bin alone, from E and from B", moves.mean(axis=0), stats.sem(moves))
+
+
+def footprints(study):
+    """No margin, on a real footprint: HSC's WIDE12H field in stretches of 8 degrees, each cropped to its data."""
+    stripe, spectra, moves = (
+        np.load(study.data / "maps/hsc_y3_wide12h_2arcmin.npy").T > 0,
+        study.spectra(),
+        [],
+    )
+    depth = block_mean(
+        stripe[:174, :1422].repeat(2, axis=0).repeat(2, axis=1).astype(float), 3
+    )  # from 2' to 3'
+    for number, mask in enumerate(np.array_split(depth, 6, axis=1), 1):
+        mask = mask[mask.any(axis=1)][:, mask.any(axis=0)]
+        moves.append(study.kept(f"footprint_{number}", partial(_margin_off, spectra, mask, number))["moves"])
+        print_percent(
+            f"{mask.shape[0]} x {mask.shape[1]} pixels", moves[-1].mean(axis=0), stats.sem(moves[-1])
+        )
+    whole = np.mean(moves, axis=0)
+    print_percent("all stretches", whole.mean(axis=0), stats.sem(whole))
+
+
+def _margin_off(spectra, mask, seed):
+    rng, parameters = np.random.default_rng([14, seed]), lf.amplitudes(spectra)
+    skies, moves = gaussian_skies(lf.ELL, spectra, lf.Patch(mask.shape, PIXEL_ARCMIN).refined(4)), []
+    for _ in range(PAIRS):
+        maps = mock_maps(skies(rng).coarsened(4), 10 * HSC_DENSITY, rng, mask=mask)
+        default, off = (
+            lf.gaussian_posterior(maps, parameters, systematics=s, tolerance=0.1).mean
+            for s in (lf.Systematics(), lf.Systematics(margin=0))
+        )
+        moves.append(off - default)
+    return {"moves": np.array(moves)}
 
 
 def _kappa_tng(study):

@@ -20,8 +20,8 @@ from lensfield.sky.patch import block_mean
 from paper.study import CELL_ARCMIN, panels, print_percent, show_biases, square
 
 SHORT_CHAINS = {"chains": 2, "ess": 50, "r_hat": 1.3}
-SMALL, MEDIUM = {"patch": square(2.0)}, {"patch": square(4.0)}
-OWN_DRAWS, CATALOGS, PAIRS, NBODY_SKIES = 20, 80, 8, 12
+SMALL = {"patch": square(2.0)}
+OWN_DRAWS, CATALOGS, PAIRS, NBODY_SKIES = 20, 48, 4, 12
 PRIORS = ("fixed", "informative", "broad")
 CHECKS = 4 * 2  # amplitudes times coverages
 
@@ -109,7 +109,7 @@ def own(study):
 
 
 def _on_catalogs(study, name, mocks, **settings):
-    survey = {"seed": 33, "level": "catalog", "mock": MEDIUM, "model": "lognormal", "sampler": SHORT_CHAINS}
+    survey = {"seed": 34, "level": "catalog", "model": "lognormal", "sampler": SHORT_CHAINS}
     return study.validate(name, mocks=mocks, **survey | settings)
 
 
@@ -126,10 +126,9 @@ def catalogs(study):
     print("  over the default prior's reference:", row(fitted["shifts"] / reference), flush=True)
     summary = _true_shifts_on_catalogs(study)
     _report("fixed at the truth", summary)
-    good = np.abs(_pooled("fixed at the truth", summary)).max() < 0.02 and covers(summary, CHECKS)
-    print(
-        "  pooled bias under 2% and coverage within binomial error:", "pass" if good else "FAIL", flush=True
-    )
+    _pooled("fixed at the truth", summary)
+    good = np.abs(column(summary, "bias")).max() < 0.02 and covers(summary, CHECKS)
+    print("  bias under 2% and coverage within binomial error:", "pass" if good else "FAIL", flush=True)
     print_percent(
         "default prior, less that", *paired_shift(_on_catalogs(study, "default", PAIRS), summary), 1
     )

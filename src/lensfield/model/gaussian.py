@@ -148,7 +148,8 @@ def _conjugate_gradients(
         return (state.steps == 0) | (state.norm > state.target) & (state.steps < MAX_ITERATIONS)
 
     # The norm of b itself sets the target. With a good guess, that is b times the guess.
-    residual, scale = b - _apply(model, operators, guess), jnp.sum(b * guess)
+    scale = jnp.sum(b * guess)
+    residual = jax.lax.cond(guess.any(), lambda: b - _apply(model, operators, guess), lambda: b)
     start = _State(jnp.int32(0), guess, residual, jnp.zeros_like(b), jnp.float32(1), scale)
     end = jax.lax.while_loop(unfinished, step, start)
     return end.x, (end.norm <= end.target) & (end.norm >= 0)

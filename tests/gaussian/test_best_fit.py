@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import lensfield as lf
+from lensfield.inference import importance
+from lensfield.inference.best_fit import best_fit
+from lensfield.inference.coordinates import Coordinates
+
+
+def peak_of(log_likelihood, parameters, scatter=None):
+    rng, plain = np.random.default_rng(0), importance.Target(log_likelihood, Coordinates.of(parameters))
+    draws, _ = importance.draw(plain, importance.adapt(plain, None, rng), 2048, rng)
+    return best_fit(importance.Target(log_likelihood, plain.coordinates, scatter), draws), draws
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_peak_is_that_of_bounded_least_squares(seed):
+    rng = np.random.default_rng(seed)
+    root, scatter, measured = 0.3 * rng.normal(size=(4, 4)), 0.4 * rng.normal(size=(2, 4)), rng.normal(size=4)
+    root += 0.3 * np.eye(4)
+    parameters = lf.Parameters(tuple("abcd"), -0.8, 0.8, lambda x: x, normal={"b": (0.5, 0.3)})
+    found, _ = peak_of(stats.multivariate_normal(measured, root @ root.T).logpdf, parameters, scatter)
+    whiten = np.linalg.inv(np.linalg.cholesky(root @ root.T + scatter.T @ scatter))
+    design, data = np.r_[whiten, [[0, 1 / 0.3, 0, 0]]], np.r_[whiten @ measured, 0.5 / 0.3]
+    expected = optimize.lsq_linear(design, data, (-0.8, 0.8)).x
+    np.testing.assert_allclose(list(found.values()), expected, atol=0.02)
+
+
+def test_on_noiseless_data_the_peak_is_the_truth_where_the_mean_is_not():
+    """The data measure x, and x y^2 less well. Small x leave y more room. x is sampled in its logarithm."""
+    parameters = lf.Parameters(
+        ("x", "y"),
+        [0.05, 0.2],
+        [3, 5],
+        lambda x: x,
+        logarithmic=("x",),
+        derived=lambda d: {"xy": d.prod(axis=1)},
+    )
+
+    def log_likelihood(points):
+        x, y = np.exp(points[:, 0]), points[:, 1]
+        return -(((x - 1) / 0.35) ** 2 + ((x * y**2 - 4) / 0.5) ** 2) / 2
+
+    found, draws = peak_of(log_likelihood, parameters)
+    assert found == pytest.approx({"x": 1, "y": 2, "xy": 2}, abs=0.01)
+    assert draws[:, 1].mean() > 2.1
