@@ -46,7 +46,7 @@ SIGMA8_ALONE = {
     "cosmology": COSMOLOGY | {"nonlinear": "mead2020_feedback"},
     "priors": {name: {"value": value} for name, value in (ALIGNMENTS | TRUTH).items()},
 }
-SETS, CHECKS = ("fixed", "sigma8", "drawn"), 4
+SETS, CHECKS = ("fixed", "sigma8", "drawn"), 9
 
 
 def ccl_spectra(truth):
@@ -97,7 +97,7 @@ def simulate(folder, truth):
 
 
 def analyse(config, simulation, index):
-    """S8's mean, its calibrated and uncalibrated sd, and the posterior mass below the truth."""
+    """S8's mean, its calibrated and uncalibrated sd, the posterior mass below the truth, and the best fit."""
     rng, parameters = (
         np.random.default_rng([config.seed, index]),
         configured_parameters(config, simulation.sources),
@@ -111,7 +111,8 @@ def analyse(config, simulation, index):
     parameters = replace(parameters, normal={name: normal[name] for name in parameters.normal})
     posterior = posterior_of(config, [maps], simulation.sources, parameters, seed=index)
     draws, plain = posterior["S8"], posterior.calibration.uncalibrated["S8"]
-    return [draws.mean(), draws.std(), plain.std(), np.mean(draws < S8), posterior.monte_carlo_error]
+    rank, best = np.mean(draws < S8), posterior.best_fit["S8"]
+    return [draws.mean(), draws.std(), plain.std(), rank, posterior.monte_carlo_error, best]
 
 
 def results(folder, name, changes, count, simulation_of):
@@ -123,19 +124,27 @@ def results(folder, name, changes, count, simulation_of):
     return np.array(rows[:count]).T
 
 
-def report(name, mean, sd, plain, rank, error):
-    """Whether S8 is unbiased, and covered within binomial error."""
-    bias, bias_error = mean.mean() / S8 - 1, stats.sem(mean) / S8
+def report(name, mean, sd, plain, rank, error, best):
+    """Whether S8's interval covers, and its estimate is unbiased and has the claimed error.
+
+    At one truth a marginal mean leans on the priors, so there the best fit is judged. Where truths are drawn
+    from the priors, the mean is.
+    """
+    chance, count = FALSE_ALARM / CHECKS, len(mean)
     covered = [int(np.sum(np.abs(2 * rank - 1) < level)) for level in (0.6827, 0.95)]
-    good = abs(bias) < max(0.005, stats.t.isf(FALSE_ALARM / CHECKS / 2, len(mean) - 1) * bias_error)
-    good &= stats.binomtest(covered[0], len(mean), 0.6827).pvalue > FALSE_ALARM / CHECKS
+    good = stats.binomtest(covered[0], count, 0.6827).pvalue > chance
     print(
-        f"{name}, {len(mean)} mocks: {'pass' if good else 'FAIL'}. Bias {bias:+.2%} +- {bias_error:.2%}\n"
-        f"  sd {sd.mean() / S8:.2%} ({plain.mean() / S8:.2%} uncalibrated); "
-        f"scatter / error {mean.std(ddof=1) / np.sqrt(np.mean(sd**2)):.2f}; "
-        f"68% and 95% cover {covered}; Monte Carlo error at most {error.max():.2f} sd",
-        flush=True,
+        f"{name}, {count} mocks: sd {sd.mean() / S8:.2%} ({plain.mean() / S8:.2%} uncalibrated); "
+        f"68% and 95% cover {covered}; Monte Carlo error at most {error.max():.2f} sd"
     )
+    for label, values in (("mean", mean), ("best fit", best)):
+        bias, bias_error = values.mean() / S8 - 1, stats.sem(values) / S8
+        ratio = values.std(ddof=1) / np.sqrt(np.mean(sd**2))
+        print(f"  {label}: bias {bias:+.2%} +- {bias_error:.2%}; scatter / error {ratio:.2f}")
+        if (label == "best fit") == (name == "fixed"):
+            good &= abs(bias) < max(0.005, stats.t.isf(chance / 2, count - 1) * bias_error)
+            good &= stats.chi2.sf((count - 1) * ratio**2, count - 1) > chance
+    print("  pass" if good else "  FAIL", flush=True)
     return good
 
 

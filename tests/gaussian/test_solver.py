@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,12 +20,14 @@ from lensfield import (
 )
 from lensfield.inference import checks, importance, realisations
 from lensfield.inference.coordinates import Coordinates
+from lensfield.inference.exact import ExactLikelihood
 from lensfield.inference.tilt import Tilt, in_tilt_coordinates
 from lensfield.mocks.fields import gaussian_skies
 from lensfield.mocks.survey import mock_maps, random_holes
 from lensfield.model import gaussian, modes
 from lensfield.model.response import mode_covariance, pixel_response
 from lensfield.sky.fourier import shear_kernels
+from lensfield.sky.shear import ScalarMaps
 
 PATCH = Patch((23, 31), 3.0)
 
@@ -168,7 +172,7 @@ def test_compiled_code_equals_plain_evaluation_at_full_size(spectra, n_bins, sha
 
     def evaluate():
         operators = gaussian.covariance(model, chosen)
-        terms = gaussian._score_terms(model, operators, model.data, *probes, n_bins)
+        terms = gaussian._score_terms(model, operators, model.data, *probes, probes[0, :, 0, 0, 0], n_bins)
         for_maps = realisations._operators(*responses, chosen, model.typical_noise)
         return [operators.inverse, terms, for_maps.gain, for_maps.control_variance]
 
@@ -176,6 +180,24 @@ def test_compiled_code_equals_plain_evaluation_at_full_size(spectra, n_bins, sha
     with jax.disable_jit():
         for fast, plain in zip(compiled, evaluate(), strict=True):
             assert np.linalg.norm(fast - plain) < 1e-3 * np.linalg.norm(plain)
+
+
+@pytest.mark.parametrize("probe", [False, True])
+def test_a_coarse_twin_takes_noise_out_of_the_score_and_adds_no_bias(spectra, probe):
+    rng, shape, chosen = np.random.default_rng(0), (30, 70), spectra[2:, 2:]
+    mask = random_holes(shape, 0.3, 3, rng)
+    maps = ShearMaps.from_arrays(*rng.normal(0, 0.01, (2, 2 - probe, *shape)), 1e-3, 3.0, mask=mask)
+    if probe:
+        maps = replace(
+            maps, probes=ScalarMaps(np.zeros((1, *shape)), np.where(mask[None, ::-1], 1e-3, np.inf))
+        )
+    plain, slope = ExactLikelihood.of(maps, chosen, Systematics(), 1), chosen * (ELL < 400)
+    noisy, quiet = (
+        [np.sum(slope * exact.score(chosen, rng, 1)) for _ in range(80)]
+        for exact in (plain, plain.with_twin(chosen, Systematics()))
+    )
+    assert np.std(quiet) < 0.7 * np.std(noisy)
+    assert stats.ttest_ind(quiet, noisy, equal_var=False).pvalue > 0.005
 
 
 def test_tilt_coordinates_keep_directional_derivatives_and_match_finite_differences(spectra):

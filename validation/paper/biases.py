@@ -63,7 +63,7 @@ def _leakage(study, skies=200):
 
 
 def footprints(study):
-    """No margin, on a real footprint: HSC's WIDE12H field in stretches of 8 degrees, each cropped to its data."""
+    """No margin, on HSC's WIDE12H footprint in stretches of 8 degrees, each cropped to its data."""
     stripe, spectra, moves = (
         np.load(study.data / "maps/hsc_y3_wide12h_2arcmin.npy").T > 0,
         study.spectra(),

@@ -1,12 +1,12 @@
 """The exact Gaussian likelihood of one patch, as a function of the spectra."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 
 from lensfield.arrays import Array
-from lensfield.inference import whittle
+from lensfield.inference import coarse, whittle
 from lensfield.model import gaussian
 from lensfield.model.systematics import Systematics
 from lensfield.sky.shear import ShearMaps
@@ -24,16 +24,22 @@ class ExactLikelihood:
     """The `model` of `maps`, which are part of a survey with `survey_pixels` over all its bins.
 
     `guess` is C^-1 d at spectra near those to come. Their solves then take a fraction of the steps.
+    A `twin` in larger pixels makes the score less noisy.
     """
 
     maps: ShearMaps
     model: gaussian.GaussianModel
     survey_pixels: int
     guess: Array | None = None
+    twin: "ExactLikelihood | None" = None
 
     @classmethod
     def of(cls, maps: ShearMaps, spectra: Array, systematics: Systematics, pixels: int) -> "ExactLikelihood":
         return cls(maps, gaussian.gaussian_model(maps, spectra, systematics), pixels)
+
+    def with_twin(self, spectra: Array, systematics: Systematics) -> "ExactLikelihood":
+        maps = coarse.coarse_maps(self.maps, np.asarray(self.model.noise))
+        return replace(self, twin=self.of(maps, spectra, systematics, self.survey_pixels))
 
     @property
     def observed(self) -> int:
@@ -83,10 +89,23 @@ class ExactLikelihood:
 
     def score(self, spectra: Array, rng: np.random.Generator, n_probes: int) -> Array:
         """An unbiased estimate of the log likelihood's gradient with respect to `spectra`."""
-        model, operators = self.model, self.operators(spectra)
-        x = self.solve(operators, model.data, _DATA_TOLERANCE, self.guess)
-        signs = 2 * rng.integers(0, 2, (n_probes, *model.data.shape), np.int8) - 1
-        probes = (signs * (np.asarray(model.taper) > 0)).astype(np.float32)
+        operators, probes = self.operators(spectra), self._probes(n_probes, rng)
+        x = self.solve(operators, self.model.data, _DATA_TOLERANCE, self.guess)
+        shares, observed = np.full(n_probes, 1 / n_probes), spectra + np.diag(self.typical_noise)[..., None]
+        score = self._estimate(operators, x, probes, shares, observed)
+        if twin := self.twin:
+            further = n_probes * coarse.PROBES
+            probes = np.r_[coarse.coarse_probes(probes), twin._probes(further, rng)]
+            shares = np.r_[-shares, np.full(further, 1 / further)]
+            score += twin._estimate(twin.operators(spectra), twin.model.data, probes, shares, observed)
+        return score
+
+    def _probes(self, count: int, rng: np.random.Generator) -> Array:
+        signs = 2 * rng.integers(0, 2, (count, *self.model.data.shape), np.int8) - 1
+        return (signs * (np.asarray(self.model.taper) > 0)).astype(np.float32)
+
+    def _estimate(
+        self, operators: gaussian.Covariance, x: jax.Array, probes: Array, shares: Array, observed: Array
+    ) -> Array:
         solved = np.stack([self.solve(operators, probe, _PROBE_TOLERANCE) for probe in probes])
-        observed = spectra + np.diag(self.typical_noise)[..., None]
-        return gaussian.score(model, operators, x, probes, solved, observed)
+        return gaussian.score(self.model, operators, x, probes, solved, shares, observed)

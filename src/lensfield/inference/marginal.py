@@ -173,7 +173,12 @@ def gaussian_posterior(
         raise LensfieldError(f"tolerance is {tolerance}; it must be above 0 and at most 1.")
     progress(_STEP, 0.0)
     rng, coordinates, patches = np.random.default_rng(seed), Coordinates.of(parameters), as_patches(maps)
-    exact = _likelihoods(patches, parameters, systematics or Systematics())
+    systematics = systematics or Systematics()
+    exact = _likelihoods(patches, parameters, systematics)
+    # Amplitudes hardly depend on the longest modes, and a small patch has many probes as it is.
+    if len(parameters.names) > patches[0].n_bins and 2 * exact[0].survey_pixels > REFERENCE_PIXELS:
+        spectra = central_spectra(parameters)
+        exact = [patch.with_twin(spectra, systematics) for patch in exact]
     exact, bands, rough = _centred(exact, coordinates, rng, parallel)
     target, proposal, error = _solve(exact, bands, rough, tolerance, rng, parallel, progress)
     points, effective = importance.draw(target, proposal, DRAWS, rng)

@@ -175,24 +175,32 @@ def solve(
 
 @partial(jax.jit, static_argnames="n_bins")
 def _score_terms(
-    model: GaussianModel, operators: Covariance, x: jax.Array, probes: Array, solved: Array, n_bins: int
+    model: GaussianModel,
+    operators: Covariance,
+    x: jax.Array,
+    probes: Array,
+    solved: Array,
+    shares: Array,
+    n_bins: int,
 ) -> jax.Array:
     def cross(left: jax.Array, right: jax.Array) -> jax.Array:
-        return jnp.sum(
-            left.real[:, :, None] * right.real[:, None] + left.imag[:, :, None] * right.imag[:, None], 0
-        )
+        # A loop is five times faster than XLA's sum over the first axis.
+        def add(total: jax.Array, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            return total + (pair[0][:, None] * pair[1].conj()).real, None
+
+        return jax.lax.scan(add, jnp.zeros((len(x), *left.shape[1:]), x.dtype), (left, right))[0]
 
     def pull_back(response: Response, modes: jax.Array) -> jax.Array:
         like = jax.ShapeDtypeStruct((n_bins, n_bins, response.radial.shape[-1]), x.dtype)
         transpose = jax.linear_transpose(lambda spectra: map_covariance(response, spectra, len(x)), like)
         return transpose(modes * multiplicity(grid_of(modes)))[0]
 
-    count = len(probes)
-    left, right = jnp.concatenate([x[None], -solved / count]), jnp.concatenate([x[None], probes])
+    shares = shares[:, None, None, None]
+    left, right = jnp.concatenate([x[None], -shares * solved]), jnp.concatenate([x[None], probes])
     exact = cross(*to_modes(jnp.stack([left, right]), grid_of(operators.signal)))
     tapered = to_modes(model.taper * probes, grid_of(operators.inverse))
-    control = cross(jax.vmap(multiply, (None, 0))(operators.inverse, tapered), tapered) / count
-    expected = operators.inverse * jnp.sum(model.taper**2, axis=(1, 2))[:, None, None]
+    control = cross(jax.vmap(multiply, (None, 0))(operators.inverse, tapered), shares * tapered)
+    expected = operators.inverse * shares.sum() * jnp.sum(model.taper**2, axis=(1, 2))[:, None, None]
     return pull_back(model.exact, exact) + pull_back(model.periodic, control - expected)
 
 
@@ -202,17 +210,20 @@ def score(
     x: jax.Array,
     probes: Array,
     solved: Array,
+    shares: Array,
     observed_spectra: Array,
 ) -> Array:
     """The log likelihood's gradient with respect to the spectra: (x^T dS x - tr(C^-1 dS)) / 2, x = C^-1 d.
 
-    The trace is estimated without bias from `probes` z of random signs and `solved` = C^-1 z. The same
-    estimate on the periodic grid, whose mean is known, serves as a control variate. Bins are so strongly
-    correlated that entries (a, b) and (b, a) of the estimate, in the eigenbasis of `observed_spectra`
-    (signal plus noise), have equal means but very unequal noise: weighting them by it cuts the error
-    about five times more.
+    The trace is estimated without bias from `probes` z of random signs and `solved` = C^-1 z, which count
+    by their `shares`. The same estimate on the periodic grid, whose mean is known, serves as a control
+    variate. Bins are so strongly correlated that entries (a, b) and (b, a) of the estimate, in the eigenbasis
+    of `observed_spectra` (signal plus noise), have equal means but very unequal noise: weighting them by it
+    cuts the error about five times more.
     """
-    terms = _score_terms(model, operators, x, probes, solved, len(observed_spectra))
+    terms = _score_terms(
+        model, operators, x, probes, solved, shares.astype(np.float32), len(observed_spectra)
+    )
     terms = np.moveaxis(np.asarray(terms, float), -1, 0)
     values, vectors = np.linalg.eigh(np.moveaxis(observed_spectra, -1, 0))
     weight = values[:, :, None] ** 2 / (values[:, :, None] ** 2 + values[:, None] ** 2)
