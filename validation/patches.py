@@ -18,7 +18,9 @@ from surveys import column, row
 import lensfield as lf
 from lensfield.mocks.fields import gaussian_skies, lognormal_skies
 from lensfield.mocks.survey import HSC_DENSITY, hsc_like_sources, mock_maps
+from lensfield.model.response import pixel_variance
 from lensfield.pdf.shift import predicted_shifts
+from lensfield.sky.neighbours import shared_covariance
 
 SIDE, BINS = 240, [1, 3]
 
@@ -69,6 +71,20 @@ def independence(mocks):
     print("calibrated widths, split / whole:", row(ratios.mean(axis=0)), "+-", row(stats.sem(ratios)))
 
 
+def shared_variance():
+    """How much the mean convergence of a field of 3 x 3 patches scatters, over that of independent ones."""
+    spectra = lf.limber_spectra(lf.matter_table(), lf.Sources.planes([0.8]), lf.ELL)
+    for side in (6, 12, 18):
+        one, weights = lf.Patch((40, 40), 1.5 * side), [np.ones((40, 40))] * 9
+        places = [
+            lf.TangentPlane(side * x / np.cos(np.radians(side * y)), side * y)
+            for y, x in product((-1, 0, 1), repeat=2)
+        ]
+        shared = shared_covariance([replace(one, plane=plane) for plane in places], weights, lf.ELL, spectra)
+        own = np.sum(weights) ** 2 / 9 * pixel_variance(spectra, np.radians(side))
+        print(f"patches of {side} degrees: {np.sqrt(1 + shared / own).item():.2f}")
+
+
 def flat_sky(file, mocks):
     config = lf.load_config(file)
     patch = {"width_deg": 14, "height_deg": 14}
@@ -92,6 +108,7 @@ def main():
     parser.add_argument("--glass", type=Path)
     parser.add_argument("--mocks", type=int, default=8)
     options = parser.parse_args()
+    shared_variance()
     independence(options.mocks)
     if options.glass:
         flat_sky(options.glass, options.mocks)

@@ -75,6 +75,9 @@ def test_slurm_jobs_do_the_work_and_are_cancelled(tmp_path, commands):
     slurm = {"jobs": 1, "interface": "lo", "queue": "short", "minutes": 5, "directives": [comment]}
     with parallel_map(cluster_section(slurm=slurm)) as parallel:
         assert list(parallel(lambda n: os.environ["IN_JOB"] * n, [2, 1])) == ["yesyes", "yes"]
+        assert list(parallel(lambda name: os.environ[name], ["MALLOC_TRIM_THRESHOLD_"])) != ["65536"], (
+            "Dask's own is slow"
+        )
     script = (tmp_path / "job.sh").read_text()
     assert {"#SBATCH -p short", "#SBATCH -t 5", f"#SBATCH {comment}"} <= set(script.splitlines())
     assert "tls://127.0.0.1:" in script

@@ -1,13 +1,13 @@
 """`lensfield pdf`, as users run it."""
 
 import json
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 from numpy.testing import assert_allclose
+from pages import blocks
 from typer.testing import CliRunner
 
 import lensfield
@@ -175,12 +175,12 @@ def test_a_forecast(tmp_path, monkeypatch, quick_tables):
 def test_the_tutorial(tmp_path, monkeypatch, quick_tables):
     for place in ("lensfield", "lensfield.pipeline.pdf_forecast"):
         monkeypatch.setattr(f"{place}.matter_table", quick_tables)
-    manual = (Path(__file__).parents[2] / "docs/pdf.md").read_text(encoding="utf-8")
+    manual = Path(__file__).parents[2] / "docs/pdf.md"
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
+    exec("\n".join(blocks(manual, "python")), names)
     assert names["pair"].integrate() == pytest.approx(1, abs=1e-4)
     assert np.all(names["result"].pdf.errors < names["result"].variance.errors)
-    first, forecast, shear = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL))
+    first, forecast, shear = map(yaml.safe_load, blocks(manual, "yaml"))
     assert lensfield.load_config(first | shear).pdf.observed_shear
     summary = lensfield.run_pdf(first | forecast | {"output": tmp_path}).summary
     assert summary["forecast"]["pdf"]["errors"]["S8"] == pytest.approx(

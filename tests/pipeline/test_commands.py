@@ -57,7 +57,9 @@ def test_a_run_writes_its_outputs(project):
     assert summary["format_version"] == 1
     assert all(text in printed for text in ("1.080", "A_2", NAME, *summary["warnings"]))
     posterior = arviz.from_netcdf(output / "posterior.nc").posterior
+    assert "Best fit" in printed
     for name, entry in summary["parameters"].items():
+        assert abs(entry["best_fit"] - entry["mean"]) < entry["sd"]
         assert (float(posterior[name].mean()), float(posterior[name].std())) == pytest.approx(
             (entry["mean"], entry["sd"])
         )

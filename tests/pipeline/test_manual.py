@@ -6,15 +6,12 @@ from pathlib import Path
 
 import pytest
 import yaml
+from pages import blocks
 
 import lensfield as lf
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 def test_every_setting_is_documented():

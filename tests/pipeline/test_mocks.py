@@ -14,6 +14,7 @@ from lensfield.files.tables import write_catalog
 from lensfield.inference.coverage import Outcomes, coverage_warnings, scores
 from lensfield.pipeline import validate as validation
 from lensfield.pipeline.inputs import load_shear
+from lensfield.pipeline.mock import configured_simulation
 
 
 def settings(output, mocks=4, **changes):
@@ -39,6 +40,17 @@ def test_a_mock_of_a_survey_has_its_footprint_and_noise(tmp_path):
     assert np.mean(maps.variance[data.mask] / data.variance[data.mask]) == pytest.approx(1, abs=0.015)
     truth = fits.getdata(tmp_path / "mock/true_kappa.fits")
     assert np.corrcoef(lf.kaiser_squires(maps)[0][data.mask], truth[data.mask])[0, 1] > 0.5
+
+
+def test_the_lognormal_model_gets_its_mocks_shifts_or_is_told_that_it_lacks_them(tmp_path):
+    config = settings(tmp_path, model="lognormal")
+    analysis = lf.load_config(lf.mock(config))
+    simulation = configured_simulation(analysis)
+    np.testing.assert_allclose(analysis.shifts.reference, simulation.surveys[0].skies.shifts)
+    assert validation._shift_warnings(analysis, simulation) == []
+    (warning,) = validation._shift_warnings(lf.load_config(config), simulation)
+    config["mock"]["shift_factor"] = float(warning.removesuffix(".").split()[-1])
+    assert validation._shift_warnings(lf.load_config(config), simulation) == []
 
 
 def test_a_mock_of_two_fields_has_both(tmp_path):
@@ -122,6 +134,7 @@ def test_validation_scores_derived_parameters_and_templates_against_their_truth(
     truths = {name: entry["truth"] for name, entry in summary["parameters"].items()}
     assert truths == pytest.approx({"A_1": 1.1, "S8": 0.790779, "psf_1": 0.1, "c2_1": 1e-3})
     assert summary["parameters"]["psf_1"]["bias"] == pytest.approx(2.9, abs=0.08)
+    assert summary["parameters"]["psf_1"]["best_fit_bias"] == pytest.approx(2.9, abs=0.08)
     assert any(warning.startswith("psf_1 is biased") for warning in summary["warnings"])
 
 

@@ -87,7 +87,8 @@ def emulator_for(box: Box, ell: Array, progress: Progress = silent) -> Emulator:
         return asdict(train(box, ell, lambda runs: _tabulate(runs, progress)))
 
     key = (_EMULATOR_VERSION, replace(box, fixed=box.nearest(box.low)), ell.round(6).tolist())
-    return Emulator(**cached(cache_path("emulator", key), build))
+    stored = cached(cache_path("emulator", key), build)
+    return Emulator(stored["degrees"], stored["coefficients"], int(stored["runs"]), float(stored["error"]))
 
 
 if __name__ == "__main__":

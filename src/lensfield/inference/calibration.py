@@ -33,7 +33,7 @@ from lensfield.inference.score_density import (
 from lensfield.mocks.fields import Skies, lognormal_skies
 from lensfield.model.noise import correlated_noise
 from lensfield.model.response import ELL, pixel_variance, scalar_response
-from lensfield.pdf.shift import predicted_shifts
+from lensfield.pdf.shift import cell_shifts
 from lensfield.progress import Progress
 from lensfield.sky.fourier import band_weights
 from lensfield.sky.neighbours import shared_covariance
@@ -66,8 +66,7 @@ def calibration_skies(matter: MatterTable, sources: Sources, probe_shifts: Array
     def skies(spectra: Array, patch: Patch) -> Skies:
         cells = patch.refined(2)
         ratio = pixel_variance(spectra, cells.pixel)[: len(fiducial)] / pixel_variance(fiducial, cells.pixel)
-        radius = np.clip(cells.pixel_arcmin / np.sqrt(np.pi), 0.5, 30)
-        shifts = np.sqrt(ratio) * predicted_shifts(matter, sources, float(radius))
+        shifts = np.sqrt(ratio) * cell_shifts(matter, sources, cells.pixel_arcmin, least_radius=0.5)
         return lognormal_skies(ELL, spectra, np.r_[shifts, probe_shifts], cells, margin_deg=0)
 
     return skies

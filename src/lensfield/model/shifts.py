@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from lensfield.arrays import Array
 from lensfield.errors import LensfieldError
-from lensfield.pdf.shift import lognormal_shift, predicted_shifts
+from lensfield.pdf.shift import cell_shifts, lognormal_shift
 from lensfield.theory.cosmology import MatterTable
 from lensfield.theory.sources import Sources
 
@@ -66,7 +66,7 @@ def reference_shifts(matter: MatterTable, sources: Sources, cell_arcmin: float) 
     third. The correction was measured with sources near z = 1, and fades out at 13'.
     """
     ratio = min(1.0, _RATIO_AT_ZERO + _RATIO_PER_ARCMIN * cell_arcmin)
-    return ratio * predicted_shifts(matter, sources, cell_arcmin / np.sqrt(np.pi))
+    return ratio * cell_shifts(matter, sources, cell_arcmin)
 
 
 def fitted_shifts(kappa: ArrayLike, pixel_arcmin: float, cell_arcmin: float) -> Array:

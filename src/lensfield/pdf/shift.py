@@ -55,6 +55,13 @@ def predicted_shifts(
     """Each bin's log-normal shift for the convergence in a top hat of that radius.
 
     The skewness is that of tree-level collapse at the non-linear variance. Below a few arcminutes N-body
-    maps are more skewed than this, so their shifts are smaller. A square of side p has radius p / sqrt(pi).
+    maps are more skewed than this, so their shifts are smaller.
     """
     return lognormal_shift(*predicted_moments(matter, sources, radius_arcmin, covariance=covariance))
+
+
+def cell_shifts(
+    matter: MatterTable, sources: Sources, side_arcmin: float, least_radius: float = 0.0
+) -> Array:
+    """`predicted_shifts` for square cells, as discs of their area. Smaller ones count as `least_radius`."""
+    return predicted_shifts(matter, sources, max(side_arcmin / np.pi**0.5, least_radius))

@@ -11,6 +11,7 @@ import numpy as np
 from lensfield.arrays import Array
 from lensfield.catalog.calibration import per_bin
 from lensfield.errors import LensfieldError
+from lensfield.files.cache import matter_table
 from lensfield.files.maps import write_images
 from lensfield.files.output import output_folder
 from lensfield.files.spectra import write_pair_table
@@ -25,8 +26,9 @@ from lensfield.model.response import ELL
 from lensfield.pipeline.config import Config, ConfigLike, load_config
 from lensfield.pipeline.inputs import DEFAULT_PIXEL_ARCMIN, build_patch, load_shear, load_sources
 from lensfield.pipeline.mock_config import STORED
-from lensfield.pipeline.mock_skies import by_bin, configured_skies, true_spectra, true_values
+from lensfield.pipeline.mock_skies import by_bin, configured_skies, sky_shifts, true_spectra, true_values
 from lensfield.pipeline.noise import noise_power
+from lensfield.pipeline.parameters import configured_cosmology
 from lensfield.pipeline.section import PatchSection
 from lensfield.progress import Progress, silent
 from lensfield.sky.patch import Patch, check_pixel, check_radius, check_size
@@ -121,6 +123,13 @@ def configured_simulation(config: Config, progress: Progress = silent) -> Simula
     return Simulation(surveys, truth, sources, tuple(part.templates for part in footprints))
 
 
+def true_reference(config: Config, simulation: Simulation) -> Array:
+    """The log-normal model's reference shifts that suit its log-normal skies: theirs, in the fiducial cosmology."""
+    survey, matter = simulation.surveys[0], matter_table(configured_cosmology(config))
+    cell = survey.patch.pixel_arcmin / survey.cells_per_pixel
+    return sky_shifts(config.mock, matter, simulation.sources, simulation.truth, cell)
+
+
 def _write_fits_to_skies(config: Config, simulation: Simulation, folder: Path) -> dict[str, Any]:
     """Write stored skies' transfer function, and maps for their shifts. Return the settings that use them."""
     (survey,), output = simulation.surveys, config.output / "mock"
@@ -186,6 +195,10 @@ def mock(config: ConfigLike, *, force: bool = False, progress: Progress = silent
             "pixel_arcmin": surveys[0].patch.pixel_arcmin,
             **(_write_fits_to_skies(config, simulation, folder) if config.mock.sky in STORED else {}),
         }
+        if config.mock.sky == "lognormal" and not (config.shifts.reference or config.shifts.maps):
+            changes["shifts"] = dict(config.shifts) | {
+                "reference": true_reference(config, simulation).tolist()
+            }
         (folder / "run.yaml").write_text(load_config(dict(config) | changes).to_yaml(), encoding="utf-8")
         progress(step, 1.0)
     return output / "run.yaml"

@@ -20,8 +20,9 @@ from lensfield.mocks.healpix import pixel_side
 from lensfield.mocks.planes import PlaneSkies, ShellSkies, plane_weights, shell_weights
 from lensfield.mocks.sphere import SphereSkies, sphere_skies
 from lensfield.model.response import ELL
-from lensfield.pdf.shift import predicted_shifts
+from lensfield.pdf.shift import cell_shifts
 from lensfield.pipeline.config import Config
+from lensfield.pipeline.mock_config import MockSection
 from lensfield.pipeline.parameters import configured_cosmology, direct_spectra, fiducial_values
 from lensfield.pipeline.section import refuse_unknown
 from lensfield.sky.patch import Patch
@@ -84,13 +85,24 @@ def configured_skies(
         return _sphere_skies(config, matter, sources, amplitudes, cells)
     if section.sky == "lens_planes" or section.sky == "source_shells":
         return _flat_skies(config, matter, sources, amplitudes, cells)
-    shifts = None
-    if section.shifts is not None:
-        shifts = section.shift_factor * per_bin(section.shifts, sources.n_bins, "mock.shifts")
-    elif section.sky != "gaussian":
-        radius = np.clip(cells.pixel_arcmin / np.sqrt(np.pi), 0.3, 30)
-        shifts = section.shift_factor * amplitudes * predicted_shifts(matter, sources, float(radius))
+    shifts = (
+        None if section.sky == "gaussian" else sky_shifts(section, matter, sources, truth, cells.pixel_arcmin)
+    )
     return RandomSkies(cells, section.sky, ELL, true_spectra(config, sources, truth), shifts, scale)
+
+
+def sky_shifts(
+    section: MockSection,
+    matter: MatterTable,
+    sources: Sources,
+    truth: Mapping[str, float],
+    cell_arcmin: float,
+) -> Array:
+    """A skewed random sky's shifts, in the cosmology of `matter`."""
+    if section.shifts is not None:
+        return section.shift_factor * per_bin(section.shifts, sources.n_bins, "mock.shifts")
+    predicted = cell_shifts(matter, sources, cell_arcmin, least_radius=0.3)
+    return section.shift_factor * by_bin(truth, "A", sources) * predicted
 
 
 def _check_period(config: Config, cells: Patch, period: float) -> None:

@@ -166,7 +166,7 @@ def configured_parameters(
     shift_factors = None
     if config.model == "lognormal" and any(p.family in (*LIMITS, "dz", "m") for p in free):
         cell = (pixel_arcmin or config.pixel_arcmin or DEFAULT_PIXEL_ARCMIN) / CELLS_PER_PIXEL
-        runs = box.runs(0, int(emulator.runs)) if box.names else []
+        runs = box.runs(0, emulator.runs) if box.names else []
         matter = matter_table(box.fixed)
         shift_factors = fit_shift_factors(layout, box, runs, run_tables, matter, sources, cell)
     has_s8 = {"Omega_m", "sigma8"} & set(names)

@@ -4,7 +4,7 @@ import logging
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -44,13 +44,14 @@ def _key_folder() -> str:
 
 
 @contextmanager
-def slurm_cluster(section: SlurmSection) -> Iterator[Any]:
-    """Submit the jobs, and cancel them at the end.
+def slurm_cluster(section: SlurmSection, environment: Mapping[str, int]) -> Iterator[Any]:
+    """Submit the jobs with this `environment`, and cancel them at the end.
 
     The scheduler listens beyond this machine, so it admits only those who hold this run's own key.
     """
     try:
         import cryptography  # noqa: F401
+        import dask
         from dask_jobqueue import SLURMCluster
     except ImportError as error:
         raise LensfieldError("cluster.slurm needs the extra `slurm`: pip install '.[slurm]'") from error
@@ -69,6 +70,10 @@ def slurm_cluster(section: SlurmSection) -> Iterator[Any]:
             account=section.account,
             interface=section.interface,
             job_extra_directives=section.directives,
+            job_script_prologue=[
+                *(dask.config.get("jobqueue.slurm.job-script-prologue", None) or ()),
+                *(f"export {name}={value}" for name, value in environment.items()),
+            ],
             python=shlex.quote(sys.executable),
             security=True,
             shared_temp_directory=_key_folder(),

@@ -11,20 +11,24 @@ from threadpoolctl import threadpool_limits
 
 from lensfield.catalog.pixelise import pixelise
 from lensfield.errors import LensfieldError
+from lensfield.files.cache import matter_table
 from lensfield.files.ledger import Ledger
 from lensfield.files.output import output_folder, write_summary
 from lensfield.inference.coverage import Outcomes, coverage_warnings, scores
 from lensfield.inference.posterior import Posterior
 from lensfield.mocks.survey import check_galaxies
+from lensfield.model.lognormal import CELLS_PER_PIXEL
 from lensfield.model.parameters import Parameters
+from lensfield.model.shifts import SHIFT_RANGES
 from lensfield.pipeline.analysis import posterior_of
 from lensfield.pipeline.cluster_config import ClusterSection
 from lensfield.pipeline.config import Config, ConfigLike, load_config
 from lensfield.pipeline.fingerprint import fingerprints
-from lensfield.pipeline.mock import Simulation, configured_simulation
+from lensfield.pipeline.lognormal import configured_shifts
+from lensfield.pipeline.mock import Simulation, configured_simulation, true_reference
 from lensfield.pipeline.mock_skies import sky_files
 from lensfield.pipeline.noise import completed
-from lensfield.pipeline.parameters import configured_parameters
+from lensfield.pipeline.parameters import configured_cosmology, configured_parameters
 from lensfield.pipeline.report import render_validation_report
 from lensfield.pipeline.run import RunResult
 from lensfield.pipeline.workers import run_jobs
@@ -113,6 +117,26 @@ def _check_supply(config: Config, simulation: Simulation) -> None:
             check_galaxies(survey)
 
 
+def _shift_warnings(config: Config, simulation: Simulation) -> list[str]:
+    if (config.model, config.mock.sky) != ("lognormal", "lognormal"):
+        return []
+    matter, cell = (
+        matter_table(configured_cosmology(config)),
+        simulation.surveys[0].patch.pixel_arcmin / CELLS_PER_PIXEL,
+    )
+    shifts = configured_shifts(config.shifts, matter, simulation.sources, cell)
+    ratio, (low, high) = (
+        np.mean(true_reference(config, simulation) / shifts.reference),
+        SHIFT_RANGES[shifts.prior],
+    )
+    if 0.97 * low < ratio < 1.03 * high:
+        return []
+    return [
+        f"The skies' shifts are {ratio:.2f} times the model's reference, outside its prior, which biases the "
+        f"amplitudes. For skies at the reference, set mock.shift_factor: {config.mock.shift_factor / ratio:.2f}."
+    ]
+
+
 def validate(config: ConfigLike, *, force: bool = False, progress: Progress = silent) -> RunResult:
     """Analyse many mocks as `run` would, and write their bias and coverage to the subfolder validate.
 
@@ -148,6 +172,7 @@ def validate(config: ConfigLike, *, force: bool = False, progress: Progress = si
         known = _truths(simulation, parameters)
         truths = {name: known[name] for name in names}
         summary = _summary(config, truths, dict(sorted(records.items())), dict(sorted(failures.items())))
+        summary["warnings"] += _shift_warnings(config, simulation)
         write_summary(folder, summary)
         (folder / "config.yaml").write_text(config.to_yaml(), encoding="utf-8")
         render_validation_report(folder, folder)

@@ -14,7 +14,7 @@ from lensfield.pipeline.slurm import slurm_cluster
 from lensfield.threads import Parallel, thread_map, usable_cores
 
 # With Dask's settings, glibc hands every array back to the system, and page faults take 40% of the time.
-_MALLOC_LIMITS = "MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"
+_MALLOC_LIMITS = {"MALLOC_TRIM_THRESHOLD_": 2**29, "MALLOC_MMAP_THRESHOLD_": 2**29}
 
 
 def _local_cluster(workers: int) -> Any:
@@ -23,7 +23,9 @@ def _local_cluster(workers: int) -> Any:
     from distributed import LocalCluster
 
     shared = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
-    with dask.config.set({f"distributed.nanny.pre-spawn-environ.{key}": 2**29 for key in _MALLOC_LIMITS}):
+    with dask.config.set(
+        {f"distributed.nanny.pre-spawn-environ.{key}": size for key, size in _MALLOC_LIMITS.items()}
+    ):
         return LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -45,7 +47,9 @@ def _client(section: ClusterSection) -> Iterator[Any]:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "Sending large graph|Port 8787 is already in use")
         cluster = section.scheduler or stack.enter_context(
-            slurm_cluster(section.slurm) if section.slurm else _local_cluster(section.workers or 1)
+            slurm_cluster(section.slurm, _MALLOC_LIMITS)
+            if section.slurm
+            else _local_cluster(section.workers or 1)
         )
         try:
             client = stack.enter_context(Client(cluster, timeout=10, set_as_default=False))
