@@ -124,7 +124,10 @@ def test_validation_scores_derived_parameters_and_templates_against_their_truth(
         assert maps.noise_power is None
         draws = np.random.default_rng(seed).normal(size=(1, 500, 5))
         derived = {"S8": draws[..., 2] + 0.9, "psf_1": draws[..., 3] + 3, "c2_1": draws[..., 4]}
-        return lf.Posterior(("A_1", "shift_1"), draws[..., :2], -9, 9, 0, 0, 0, derived=derived)
+        best = dict.fromkeys(["A_1", *derived], 2.0)
+        return lf.Posterior(
+            ("A_1", "shift_1"), draws[..., :2], -9, 9, 0, 0, 0, derived=derived, best_fit=best
+        )
 
     monkeypatch.setattr(validation, "posterior_of", posterior_of)
     config = settings(tmp_path)
@@ -134,7 +137,7 @@ def test_validation_scores_derived_parameters_and_templates_against_their_truth(
     truths = {name: entry["truth"] for name, entry in summary["parameters"].items()}
     assert truths == pytest.approx({"A_1": 1.1, "S8": 0.790779, "psf_1": 0.1, "c2_1": 1e-3})
     assert summary["parameters"]["psf_1"]["bias"] == pytest.approx(2.9, abs=0.08)
-    assert summary["parameters"]["psf_1"]["best_fit_bias"] == pytest.approx(2.9, abs=0.08)
+    assert summary["parameters"]["psf_1"]["best_fit_bias"] == pytest.approx(1.9)
     assert any(warning.startswith("psf_1 is biased") for warning in summary["warnings"])
 
 

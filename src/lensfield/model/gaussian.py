@@ -195,11 +195,11 @@ def _score_terms(
         transpose = jax.linear_transpose(lambda spectra: map_covariance(response, spectra, len(x)), like)
         return transpose(modes * multiplicity(grid_of(modes)))[0]
 
-    shares = shares[:, None, None, None]
-    left, right = jnp.concatenate([x[None], -shares * solved]), jnp.concatenate([x[None], probes])
+    weights = jnp.asarray(shares)[:, None, None, None]
+    left, right = jnp.concatenate([x[None], -weights * solved]), jnp.concatenate([x[None], probes])
     exact = cross(*to_modes(jnp.stack([left, right]), grid_of(operators.signal)))
     tapered = to_modes(model.taper * probes, grid_of(operators.inverse))
-    control = cross(jax.vmap(multiply, (None, 0))(operators.inverse, tapered), shares * tapered)
+    control = cross(jax.vmap(multiply, (None, 0))(operators.inverse, tapered), weights * tapered)
     expected = operators.inverse * shares.sum() * jnp.sum(model.taper**2, axis=(1, 2))[:, None, None]
     return pull_back(model.exact, exact) + pull_back(model.periodic, control - expected)
 

@@ -124,7 +124,7 @@ def configured_simulation(config: Config, progress: Progress = silent) -> Simula
 
 
 def true_reference(config: Config, simulation: Simulation) -> Array:
-    """The log-normal model's reference shifts that suit its log-normal skies: theirs, in the fiducial cosmology."""
+    """The shifts of log-normal skies as the log-normal model takes them: in the fiducial cosmology."""
     survey, matter = simulation.surveys[0], matter_table(configured_cosmology(config))
     cell = survey.patch.pixel_arcmin / survey.cells_per_pixel
     return sky_shifts(config.mock, matter, simulation.sources, simulation.truth, cell)

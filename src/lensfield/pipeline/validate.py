@@ -133,7 +133,7 @@ def _shift_warnings(config: Config, simulation: Simulation) -> list[str]:
         return []
     return [
         f"The skies' shifts are {ratio:.2f} times the model's reference, outside its prior, which biases the "
-        f"amplitudes. For skies at the reference, set mock.shift_factor: {config.mock.shift_factor / ratio:.2f}."
+        f"amplitudes. To match them, set mock.shift_factor: {config.mock.shift_factor / ratio:.2f}."
     ]
 
 
