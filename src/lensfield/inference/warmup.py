@@ -22,6 +22,7 @@ from lensfield.threads import Parallel, thread_map
 STEP = 0.8
 """The first step size, which blow-ups lower. Step times frequency must stay below 3.5."""
 
+_FULL_STEP_SIZE = 500_000  # entries of a position: about 160 x 100 pixels in four bins
 _FALLING_MEMORY = Memory(1.0, 1.0)  # short, to carry off the energy of the fall
 _LATENT_MEMORY = 2.0  # the parameters wander no faster than the latents' energies are renewed
 _DENSE_MEMORY = 3.0, 20.0  # the least and the most
@@ -60,10 +61,17 @@ class Warmup(NamedTuple):
 
         def renewed(chain: Chain) -> Chain:
             particle = particle_at(density, whitening, chain.particle.position, chain.particle.momentum)
-            return chain._replace(particle=particle, step=STEP, gradients=chain.gradients + 1)
+            return chain._replace(
+                particle=particle, step=_first_step(particle.position), gradients=chain.gradients + 1
+            )
 
         chains = tuple(thread_map(renewed, self.chains))
         return Warmup(chains, whitening, self.curvature, self.stage + done, 0 if done else self.blocks)
+
+
+def _first_step(position: Position) -> float:
+    """The integrator's bias goes as the step's fourth power, and must fall with a larger survey's errors."""
+    return STEP * min(1.0, _FULL_STEP_SIZE / size_of(position)) ** 0.125
 
 
 def _mean(curvatures: list[Curvature]) -> Curvature:
@@ -114,7 +122,8 @@ def begin(
             rng.standard_normal(part.shape, np.float32) / size_of(position) ** 0.5 for part in position
         )
         particles.append(particle_at(density, whitening, position, jax.device_put(tuple(momentum))))
-    return Warmup(tuple(Chain(particle, STEP, gradients=2) for particle in particles), whitening, curvature)
+    chains = tuple(Chain(particle, _first_step(particle.position), gradients=2) for particle in particles)
+    return Warmup(chains, whitening, curvature)
 
 
 def _settle(density: Density, parallel: Parallel, before: Warmup, rng: np.random.Generator) -> Warmup:
