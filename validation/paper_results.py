@@ -23,6 +23,7 @@ STEPS = {
     "reduced": "biases",
     "own": "models",
     "catalogs": "models",
+    "unresolved": "models",
     "nbody": "models",
     "haloes": "haloes",
     "overview": "models",

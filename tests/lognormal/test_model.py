@@ -12,11 +12,14 @@ from scipy.interpolate import CubicSpline
 
 from lensfield import ELL, LensfieldError, ShearMaps, Shifts, Systematics, amplitudes
 from lensfield.arrays import ARCMIN
+from lensfield.mocks.corrections import band_taper
 from lensfield.model import gaussian
 from lensfield.model.density import convergence, log_density, pixel_shear, repair_size
 from lensfield.model.lognormal import lognormal_model
 from lensfield.model.response import mode_covariance
 from lensfield.model.transfer import gaussian_root, repaired_root
+from lensfield.sky.bandpowers import band_means
+from lensfield.sky.fourier import band_weights
 
 HUGE = 1e3  # a shift that leaves the field Gaussian
 
@@ -77,6 +80,19 @@ def test_the_prior_has_the_target_spectra_in_every_mode(small, target, shifts, a
     print(f"largest error of a mode: {np.abs(error).max():.2%}")
     assert np.abs(error).max() < 0.005
     assert repair_size(small, values) < 0.005
+
+
+def test_a_band_limit_leaves_the_spectra_below_it_alone(spectra, shifts):
+    limited = spectra * band_taper(ELL, 5000, 5000).clip(1e-6)
+    model = build(limited, shifts, (20, 32))
+    root = np.asarray(gaussian_root(model.transfer, *model.prior(jnp.ones(4)))[0], float).mT
+    copies = np.r_[1, np.full(root.shape[-1] - 2, 2), 1] / np.prod(model.grid)
+    xi, squares = np.fft.irfft2(np.square(root).sum(axis=1) * copies), np.square(shifts)[:, None, None]
+    bands = band_weights(model.grid, 1.5 * ARCMIN, np.geomspace(200, 3000, 6))
+    wanted = np.einsum("iiyx->iyx", cell_spectra(limited, model.grid, 1.5 * ARCMIN))
+    found = np.fft.rfft2(squares * np.expm1(xi / squares)).real
+    np.testing.assert_allclose(band_means(found, bands), band_means(wanted, bands), rtol=0.005)
+    assert repair_size(model, np.ones(4)) < 0.1
 
 
 def test_draws_have_the_target_spectra_and_are_log_normal(small, target, shifts, rng):

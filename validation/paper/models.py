@@ -20,8 +20,8 @@ from lensfield.sky.patch import block_mean
 from paper.study import CELL_ARCMIN, panels, print_percent, show_biases, square
 
 SHORT_CHAINS = {"chains": 2, "ess": 50, "r_hat": 1.3}
-SMALL = {"patch": square(2.0)}
-OWN_DRAWS, CATALOGS, PAIRS, NBODY_SKIES = 20, 48, 4, 12
+SMALL, LARGE = {"patch": square(2.0)}, {"patch": {"width_deg": 10, "height_deg": 9}}
+OWN_DRAWS, CATALOGS, UNRESOLVED, PAIRS, NBODY_SKIES = 20, 24, 48, 4, 12
 PRIORS = ("fixed", "informative", "broad")
 CHECKS = 4 * 2  # amplitudes times coverages
 
@@ -113,22 +113,31 @@ def _on_catalogs(study, name, mocks, **settings):
     return study.validate(name, mocks=mocks, **survey | settings)
 
 
-def _true_shifts_on_catalogs(study):
-    return _on_catalogs(study, "catalogs", CATALOGS, shifts=_cell_shifts(study)["shifts"].tolist())
+def _band_limited_catalogs(study):
+    """As in section III, the spectra end at ell = 5000, so the model's cells resolve the sky."""
+    survey = {"seed": 35, "mock": LARGE, "simulation": {"band_limit": 5000}}
+    return _on_catalogs(study, "band_limited", CATALOGS, shifts=_cell_shifts(study)["own"].tolist(), **survey)
 
 
 def catalogs(study):
-    """Fig. 12, bottom left: the log-normal model on log-normal catalogs, with true and default shifts."""
+    """Fig. 12, bottom left: the log-normal model on log-normal catalogs, with their true shifts."""
+    summary = _band_limited_catalogs(study)
+    _report("band-limited", summary)
+    _pooled("band-limited", summary)
+    good = np.abs(column(summary, "bias")).max() < 0.02 and covers(summary, CHECKS)
+    print("  bias under 2% and coverage within binomial error:", "pass" if good else "FAIL", flush=True)
+
+
+def unresolved(study):
+    """The same on skies that stay log-normal below the model's cells, with fitted and with default shifts."""
     fitted = _cell_shifts(study)
     reference = lf.reference_shifts(lf.matter_table(), study.simulation(mock=SMALL).sources, CELL_ARCMIN)
     print("shifts", row(fitted["shifts"], "{:.5f}"), "+-", row(fitted["error"], "{:.5f}"))
     print("  over the skies' own:", row(fitted["shifts"] / fitted["own"]))
     print("  over the default prior's reference:", row(fitted["shifts"] / reference), flush=True)
-    summary = _true_shifts_on_catalogs(study)
-    _report("fixed at the truth", summary)
-    _pooled("fixed at the truth", summary)
-    good = np.abs(column(summary, "bias")).max() < 0.02 and covers(summary, CHECKS)
-    print("  bias under 2% and coverage within binomial error:", "pass" if good else "FAIL", flush=True)
+    summary = _on_catalogs(study, "catalogs", UNRESOLVED, shifts=fitted["shifts"].tolist())
+    _report("fitted shifts", summary)
+    _pooled("fitted shifts", summary)
     print_percent(
         "default prior, less that", *paired_shift(_on_catalogs(study, "default", PAIRS), summary), 1
     )
@@ -178,7 +187,7 @@ def overview(study):
             "N-body planes": planes["gaussian"],
         },
         "Log-normal model": {
-            "log-normal catalogs": _true_shifts_on_catalogs(study),
+            "log-normal catalogs": _band_limited_catalogs(study),
             **{f"planes, {prior} shifts": planes[prior] for prior in PRIORS},
         },
     }

@@ -22,6 +22,7 @@ _NODES_PER_E_FOLD = 2.0
 _EXACT_NODES = 3  # the first nodes stay out of the spline: mode 0 and lag 0 are not smooth
 _DEGREE = 5  # of the spline
 _SOFTNESS = 3e-4  # the repair's width, in units of the target's power
+_LEAST_POWER = 3e-3  # as a fraction of the mean over modes
 
 
 class Axis(NamedTuple):
@@ -67,9 +68,16 @@ def transfer_on(response: Response, constant_mode: Array, spectra: Array) -> Tra
     target = np.einsum("xm,mnl,yn->lxy", rows, response.radial, columns, optimize=True).astype(float)
     target[:, 0, 0] = constant_mode
     power = np.tensordot(spectra, target, 1)
-    scale = np.sqrt(np.einsum("iixy->ixy", power))
+    scale = np.sqrt(np.maximum(np.einsum("iixy->ixy", power), _least_power(x, power, y)))
     basis = np.linalg.eigh(np.mean(power / (scale[:, None] * scale), axis=(2, 3)))[1][:, ::-1]
     return Transfer(target, x._replace(spread=x.spread[: response.x.shape[1]]), y, basis)
+
+
+def _least_power(x: Axis, power: jax.Array | Array, y: Axis) -> jax.Array:
+    """A floor for each bin, from the `power` at the nodes: beyond a band limit the splines ring about zero."""
+    weights = jnp.outer(x.cosines[0], y.cosines[0])
+    mean = jnp.einsum("iixy,xy->i", power, weights / weights.sum(), precision="highest")
+    return _LEAST_POWER * mean[:, None, None]
 
 
 def _along_axes(x: Array, values: jax.Array, y: Array) -> jax.Array:
@@ -127,7 +135,7 @@ def gaussian_root(
     correlation = _along_axes(x.cosines / cells, target, y.cosines)
     # Only the change goes through the lags' spline: it is small, and it dies out quickly.
     change = _along_axes(x.cosines, transform.gaussian_correlation(correlation) - correlation, y.cosines)
-    scale = jnp.sqrt(_diagonal(target))
+    scale = jnp.sqrt(jnp.maximum(_diagonal(target), _least_power(x, target, y)))
     root = repaired_root((target + change) / _outer(scale), transfer.basis)
     root = root * copies(scale, len(scale)).swapaxes(0, 1)
     weights = jnp.outer(x.cosines[0] / cells, y.cosines[0])
@@ -139,7 +147,7 @@ def spectrum_error(transfer: Transfer, spectra: jax.Array, transform: PointTrans
     """(C_ij of the prior - target) / sqrt(C_ii C_jj) in each mode, by FFTs over the whole grid."""
     grid, (root, _) = _grid(transfer), gaussian_root(transfer, spectra, transform)
     gaussian = to_maps(multiply(root[:, :, None], root.swapaxes(0, 1)) * multiplicity(grid), grid)
-    target = jnp.tensordot(spectra, transfer.target, 1, precision="highest")
-    target = _along_axes(transfer.x.spread, target, transfer.y.spread)
-    scale = jnp.sqrt(_diagonal(target))
+    at_nodes = jnp.tensordot(spectra, transfer.target, 1, precision="highest")
+    target = _along_axes(transfer.x.spread, at_nodes, transfer.y.spread)
+    scale = jnp.sqrt(jnp.maximum(_diagonal(target), _least_power(transfer.x, at_nodes, transfer.y)))
     return (to_modes(transform.correlation(gaussian), grid).real - target) / _outer(scale)
