@@ -74,7 +74,7 @@ def transfer_on(response: Response, constant_mode: Array, spectra: Array) -> Tra
 
 
 def _least_power(x: Axis, power: jax.Array | Array, y: Axis) -> jax.Array:
-    """A floor for each bin, from the `power` at the nodes: beyond a band limit the splines ring about zero."""
+    """Each bin's floor, from the `power` at the nodes. Beyond a band limit the splines ring about zero."""
     weights = jnp.outer(x.cosines[0], y.cosines[0])
     mean = jnp.einsum("iixy,xy->i", power, weights / weights.sum(), precision="highest")
     return _LEAST_POWER * mean[:, None, None]
