@@ -11,10 +11,14 @@ from lensfield.arrays import Array
 from lensfield.inference.importance import BATCH, Target
 
 _STEP = 0.02  # of the differences, in standard deviations: the spectra are only float32
+_ROUND_OFF = 0.01  # of ln L
 
 
 def best_fit(target: Target, draws: Array) -> dict[str, float]:
-    """The parameters, and what they derive, at the peak of `target`. `draws` of it leave out its scatter."""
+    """The parameters, and what they derive, at the peak of `target`. `draws` of it leave out its scatter.
+
+    The result is empty if the search ends below the best draw, where it began.
+    """
     coordinates, size = target.coordinates, target.size
     scatter = np.empty((0, size)) if target.scatter is None else target.scatter
     # The search is over the point that the data measure, whitened, and the multiples of the scatter.
@@ -40,6 +44,7 @@ def best_fit(target: Target, draws: Array) -> dict[str, float]:
     peak = optimize.minimize(
         cost_and_slope, starts[costs.argmin()], jac=True, method="SLSQP", constraints=inside, tol=1e-4
     )
-    return coordinates.original.named(
-        coordinates.values(np.clip(centre + to_point @ peak.x, box.low, box.high))
-    )
+    if not peak.fun <= _ROUND_OFF:
+        return {}
+    point = np.clip(centre + to_point @ peak.x, box.low, box.high)
+    return coordinates.original.named(coordinates.values(point))

@@ -87,9 +87,7 @@ class _Footprint:
 
     weights: list[Array]
     window: Array  # the weights' power in each of `RINGS`
-    convergence: (
-        Array  # the covariance of the weighted sum of kappa over all patches, with modes of any length
-    )
+    convergence: Array  # the covariance of kappa's weighted sum over all patches, with every long mode
 
     @classmethod
     def of(cls, patches: Sequence[ExactLikelihood], spectra: Array, noise: Array) -> "_Footprint":
